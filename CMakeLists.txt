@@ -1,0 +1,79 @@
+cmake_minimum_required(VERSION 3.20)
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(softpg VERSION ${version} LANGUAGES CXX)
+
+option(SOFTPG_PYTHON "Build the Python module" ${SKBUILD})
+option(SOFTPG_OPENMP "Use OpenMP if the compiler has it" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+
+# A fused multiply-add happens only where the source asks for one, so leftover lanes and full
+# vectors round alike.
+add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno)
+
+if(SOFTPG_PYTHON)
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+endif()
+
+# xsimd: an installed copy, or else the headers that the pythran package carries.
+find_package(xsimd 13 CONFIG QUIET)
+if(NOT xsimd_FOUND)
+  find_package(xsimd 14 CONFIG QUIET)
+endif()
+if(NOT xsimd_FOUND)
+  if(SOFTPG_PYTHON)
+    execute_process(
+      COMMAND "${Python_EXECUTABLE}" -c
+              "import importlib.util as u; print(u.find_spec('pythran').submodule_search_locations[0])"
+      OUTPUT_VARIABLE pythran_folder OUTPUT_STRIP_TRAILING_WHITESPACE)
+  endif()
+  find_path(XSIMD_INCLUDE_DIR xsimd/xsimd.hpp HINTS "${pythran_folder}" NO_CACHE REQUIRED)
+  add_library(xsimd INTERFACE IMPORTED)
+  target_include_directories(xsimd INTERFACE "${XSIMD_INCLUDE_DIR}")
+endif()
+
+if(SOFTPG_OPENMP)
+  find_package(OpenMP COMPONENTS CXX)
+endif()
+
+add_library(softpg STATIC cpp/src/runtime.cpp cpp/src/threads.cpp)
+target_include_directories(softpg PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp/include>")
+target_link_libraries(softpg PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
+
+# Each instruction set gets its own namespaces, ours and xsimd's, so that no inline function is
+# shared between two of them.
+file(GLOB kernel_sources CONFIGURE_DEPENDS cpp/src/*/*.cpp)
+function(add_kernels name)
+  add_library(kernels_${name} OBJECT ${kernel_sources})
+  target_include_directories(kernels_${name} PRIVATE cpp/include cpp/src)
+  target_compile_definitions(kernels_${name} PRIVATE SOFTPG_TARGET=${name} xsimd=xsimd_${name})
+  target_compile_options(kernels_${name} PRIVATE -Wno-psabi ${ARGN})
+  target_link_libraries(kernels_${name} PRIVATE xsimd $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
+  target_sources(softpg PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
+endfunction()
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  add_compile_options(-Wno-uninitialized -Wno-maybe-uninitialized)  # Its own intrinsics trip these.
+endif()
+add_kernels(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_kernels(avx2 -mavx2 -mfma)
+  add_kernels(avx512 -mavx2 -mfma -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl)
+endif()
+
+if(SOFTPG_PYTHON)
+  find_package(pybind11 CONFIG REQUIRED)
+  file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
+  pybind11_add_module(_core NO_EXTRAS ${binding_sources})
+  target_compile_definitions(_core PRIVATE SOFTPG_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(_core PRIVATE softpg)
+  install(TARGETS _core DESTINATION softpg)
+endif()

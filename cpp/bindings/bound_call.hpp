@@ -1,0 +1,132 @@
+// A population's kernels run millions of times on the same buffers. So their arguments are checked
+// once, and Python gets back a function of no arguments that costs about 20 ns to call.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+
+#include "operands.hpp"
+#include "softpg/population.hpp"
+
+namespace softpg::python {
+
+/// Reads keyword arguments as views of arrays, which are never copied.
+class Buffers {
+ public:
+  static constexpr Size any = -1;
+
+  explicit Buffers(py::kwargs arguments) : arguments_(std::move(arguments)) {}
+
+  template <class T>
+  T value(const char* name) const {
+    return arguments_[name].cast<T>();
+  }
+  bool has(const char* name) const { return arguments_.contains(name) && !arguments_[name].is_none(); }
+  Size length(const char* name, Size axis = 0) const { return value<py::array>(name).shape(axis); }
+
+  /// Reads `batch`, whose number of samples then holds for every line.
+  Batch batch() {
+    const auto fields = value<py::tuple>("batch");
+    samples_ = fields[0].cast<Size>();
+    Batch batch{samples_, nullptr, nullptr, fields[3].cast<Size>()};
+    if (!fields[1].is_none()) batch.active = view<const bool>(fields[1], "active", {samples_});
+    if (fields[2].is_none()) {
+      if (batch.learners != samples_) refuse("a batch without owners needs one sample per learner");
+      return batch;
+    }
+    batch.owners = view<const std::int32_t>(fields[2], "owners", {samples_});
+    const auto known = [&](std::int32_t owner) { return owner >= 0 && owner < batch.learners; };
+    if (!std::all_of(batch.owners, batch.owners + samples_, known)) refuse("an owner is out of range");
+    return batch;
+  }
+
+  template <class T>
+  T* block(const char* name, std::initializer_list<Size> shape) const {
+    return view<T>(arguments_[name], name, shape);
+  }
+  template <class T>
+  T* line(const char* name) const {
+    return block<T>(name, {samples_});
+  }
+
+  template <class T>
+  Lines<T> lines(const char* name, Size count = any, Size length = any) const {
+    const py::array array = checked<T>(arguments_[name], name, {count, length == any ? samples_ : length});
+    if (array.shape(1) > 1 && array.size() > 0 && array.strides(1) != sizeof(T)) {
+      refuse("{} must have contiguous lines", name);
+    }
+    return {data_of<T>(array), array.strides(0) / Size{sizeof(T)}, array.shape(0)};
+  }
+
+  /// The function that runs the job. It keeps the buffers alive.
+  template <class Job>
+  py::object bind(const Job& job) const {
+    static PyMethodDef method{"kernel", call<Job>, METH_NOARGS, nullptr};
+    auto bound = std::make_unique<Bound<Job>>(Bound<Job>{job, samples_, arguments_});
+    const py::capsule owner(bound.get(), [](void* data) { delete static_cast<Bound<Job>*>(data); });
+    static_cast<void>(bound.release());  // The capsule has taken it over.
+    PyObject* function = PyCFunction_New(&method, owner.ptr());
+    if (function == nullptr) throw py::error_already_set();
+    return py::reinterpret_steal<py::object>(function);
+  }
+
+ private:
+  template <class Job>
+  struct Bound {
+    Job job;
+    Size samples;
+    py::object buffers;
+  };
+
+  template <class Job>
+  static PyObject* call(PyObject* owner, PyObject* /*no arguments*/) {
+    const auto* bound = static_cast<Bound<Job>*>(PyCapsule_GetPointer(owner, nullptr));
+    try {
+      return PyLong_FromSsize_t(run_released(bound->job, bound->samples));
+    } catch (const std::bad_alloc&) {
+      return PyErr_NoMemory();
+    } catch (const std::exception& error) {
+      PyErr_SetString(PyExc_ValueError, error.what());
+      return nullptr;
+    }
+  }
+
+  template <class T>
+  static T* data_of(const py::array& array) {
+    return reinterpret_cast<T*>(py::detail::array_proxy(array.ptr())->data);
+  }
+
+  template <class T>
+  static py::array checked(py::handle value, const char* name, std::initializer_list<Size> shape) {
+    if (!py::isinstance<py::array>(value)) refuse<py::type_error>("{} must be an array", name);
+    auto array = py::reinterpret_borrow<py::array>(value);
+    const auto fits = [](Size have, Size want) { return want == any || have == want; };
+    if (!holds<std::remove_const_t<T>>(array) || !std::ranges::equal(shape_of(array), shape, fits) ||
+        !(std::is_const_v<T> || array.writeable())) {
+      refuse("{} does not fit this kernel: {} of shape {}", name, array.dtype(), as_tuple(shape_of(array)));
+    }
+    return array;
+  }
+
+  template <class T>
+  static T* view(py::handle value, const char* name, std::initializer_list<Size> shape) {
+    const py::array array = checked<T>(value, name, shape);
+    if ((array.flags() & py::array::c_style) == 0) refuse("{} must be contiguous", name);
+    return data_of<T>(array);
+  }
+
+  py::kwargs arguments_;
+  Size samples_ = 0;
+};
+
+/// Defines a function that takes buffers by keyword, and binds them to the job that `read` makes.
+template <class Read>
+void define_kernel(py::module_& module, const char* name, Read read) {
+  module.def(name, [read](const py::kwargs& arguments) {
+    Buffers buffers(arguments);
+    const Batch batch = buffers.batch();
+    return buffers.bind(read(buffers, batch));
+  });
+}
+
+}  // namespace softpg::python

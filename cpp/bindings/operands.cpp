@@ -1,0 +1,193 @@
+#include "operands.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+namespace softpg::python {
+namespace {
+
+using Numpy = py::detail::npy_api;
+constexpr int plain_flags = Numpy::NPY_ARRAY_C_CONTIGUOUS_ | Numpy::NPY_ARRAY_ALIGNED_;
+
+py::object numpy(const char* function) { return py::module_::import("numpy").attr(function); }
+
+py::object owned(PyObject* object) {
+  if (object == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(object);
+}
+
+bool is_contiguous(const py::array& array) { return (array.flags() & plain_flags) == plain_flags; }
+
+bool share_memory(const py::array& a, const py::array& b) {
+  if (!is_contiguous(a) || !is_contiguous(b)) return numpy("shares_memory")(a, b).cast<bool>();
+  const auto start = [](const py::array& x) { return reinterpret_cast<std::intptr_t>(x.data()); };
+  return std::max(start(a), start(b)) < std::min(start(a) + a.nbytes(), start(b) + b.nbytes());
+}
+
+bool same_elements(const py::array& a, const py::array& b) {
+  return a.data() == b.data() && std::ranges::equal(shape_of(a), shape_of(b)) &&
+         a.itemsize() == b.itemsize() && std::equal(a.strides(), a.strides() + a.ndim(), b.strides());
+}
+
+}  // namespace
+
+py::tuple as_tuple(Shape shape) {
+  py::list lengths;
+  for (const auto length : shape) lengths.append(length);
+  return {lengths};
+}
+
+Size product(Shape shape) {
+  return std::accumulate(shape.begin(), shape.end(), Size{1}, std::multiplies{});
+}
+
+bool Operand::is_single_precision() const {
+  const py::dtype dtype = array().dtype();
+  return dtype.kind() == 'f' && dtype.itemsize() <= 4;
+}
+
+void* Operand::convert(PyObject* dtype) {
+  if (py::detail::array_proxy(given.ptr())->descr == dtype && is_contiguous(array())) {
+    plain = given;
+  } else {
+    Py_INCREF(dtype);  // NumPy takes over this reference.
+    plain = owned(Numpy::get().PyArray_FromAny_(given.ptr(), dtype, 0, 0,
+                                                plain_flags | Numpy::NPY_ARRAY_FORCECAST_, nullptr));
+  }
+  return py::detail::array_proxy(plain.ptr())->data;
+}
+
+const bool* Operand::as_flags() {
+  if (given && array().dtype().kind() != 'b') {
+    const double* values = as<double>();
+    const double* end = values + array().size();
+    const double* odd = std::find_if(values, end, [](double x) { return x != 0 && x != 1; });
+    if (odd != end) refuse("{} must be true or false, or 0 or 1, got {}", name, *odd);
+  }
+  return as<bool>();
+}
+
+const std::int64_t* Operand::as_indices() {
+  const char kind = array().dtype().kind();
+  if (kind != 'i' && kind != 'u' && array().size() > 0) {
+    refuse<py::type_error>("{} must be integers, got {}", name, array().dtype());
+  }
+  return as<std::int64_t>();
+}
+
+Operand& Operand::broadcast(Shape target) {
+  if (!given || std::ranges::equal(shape(), target)) return *this;
+  const auto fits = [](py::ssize_t have, py::ssize_t want) { return have == want || have == 1; };
+  const Shape own = shape();
+  if (own.size() > target.size() || !std::equal(own.rbegin(), own.rend(), target.rbegin(), fits)) {
+    refuse("{} must broadcast to shape {}, got {}", name, as_tuple(target), as_tuple(own));
+  }
+  given = numpy("broadcast_to")(given, as_tuple(target));
+  return *this;
+}
+
+Operand& Operand::match(Shape target) {
+  if (given && !shape().empty() && shape().size() != target.size()) {
+    refuse("{} must have shape {}, got {}", name, as_tuple(target), as_tuple(shape()));
+  }
+  return broadcast(target);
+}
+
+Operand numbers(py::handle value, const char* name) {
+  Operand operand{name, py::reinterpret_borrow<py::object>(value), {}};
+  if (Py_TYPE(value.ptr()) != Numpy::get().PyArray_Type_) {
+    try {
+      operand.given = owned(
+          Numpy::get().PyArray_FromAny_(value.ptr(), nullptr, 0, 0, Numpy::NPY_ARRAY_ENSUREARRAY_, nullptr));
+    } catch (const py::error_already_set& error) {
+      if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
+      refuse("{} cannot be read as an array: {}", name, error.value());
+    }
+  }
+  const char kind = operand.array().dtype().kind();
+  if (kind != 'f' && kind != 'i' && kind != 'u' && kind != 'b') {
+    refuse<py::type_error>("{} must be real numbers, got {} with dtype {}", name,
+                           py::type::of(value).attr("__name__"), operand.array().dtype());
+  }
+  return operand;
+}
+
+Operand optional_numbers(py::handle value, const char* name) {
+  return value.is_none() ? Operand{name, {}, {}} : numbers(value, name);
+}
+
+double real_number(py::handle value, const char* name) {
+  if (PyFloat_CheckExact(value.ptr())) return PyFloat_AS_DOUBLE(value.ptr());
+  Operand operand = numbers(value, name);
+  if (!operand.shape().empty()) refuse("{} must be one number, got shape {}", name, as_tuple(operand.shape()));
+  return *operand.as<double>();
+}
+
+Estimator estimator_named(py::handle name) {
+  const auto is = [&](const char* text) {
+    return PyUnicode_Check(name.ptr()) && PyUnicode_CompareWithASCIIString(name.ptr(), text) == 0;
+  };
+  if (is("reg")) return Estimator::reg;
+  if (is("alt")) return Estimator::alt;
+  if (is("guarded")) return Estimator::guarded;
+  refuse("estimator must be one of 'reg', 'alt', 'guarded', got {!r}", name);
+}
+
+Output::Output(py::handle value, const char* name, PyObject* dtype, Shape shape) {
+  if (value.is_none()) {
+    Py_INCREF(dtype);  // NumPy takes over this reference.
+    operand_.given = owned(Numpy::get().PyArray_NewFromDescr_(
+        Numpy::get().PyArray_Type_, dtype, static_cast<int>(shape.size()), shape.data(), nullptr, nullptr, 0,
+        nullptr));
+    return;
+  }
+  operand_ = numbers(value, name);
+  supplied_ = py::reinterpret_borrow<py::object>(value);
+  const py::array array = operand_.array();
+  if (!array.is(value) && array.owndata()) {
+    refuse<py::type_error>("{} is written in place, so it must be an array, got {}", name,
+                           py::type::of(value).attr("__name__"));
+  }
+  const auto wanted = py::reinterpret_borrow<py::dtype>(dtype);
+  if (array.dtype().kind() != wanted.kind() || array.itemsize() != wanted.itemsize()) {
+    refuse<py::type_error>("{} must have dtype {}, got {}", name, wanted, array.dtype());
+  }
+  if (!std::ranges::equal(shape_of(array), shape)) {
+    refuse("{} must have shape {}, got {}", name, as_tuple(shape), as_tuple(shape_of(array)));
+  }
+  if (!array.writeable()) refuse("{} is written in place, but it is read-only", name);
+}
+
+void Output::keep_apart(const Operand& input, bool may_be) const {
+  if (!supplied_ || !input || (may_be && same_elements(operand_.array(), input.array()))) return;
+  if (share_memory(operand_.array(), input.array())) {
+    refuse("{} must not overlap {} in memory", operand_.name, input.name);
+  }
+}
+
+py::object Output::finish() const {
+  if (!supplied_) return operand_.shape().empty() ? operand_.given[py::tuple()] : operand_.given;
+  if (!operand_.plain.is(operand_.given)) numpy("copyto")(operand_.given, operand_.plain);
+  return supplied_;
+}
+
+Split split_at(Shape shape, py::handle axis, const char* name) {
+  const auto rank = static_cast<Size>(shape.size());
+  if (rank == 0) refuse("{} must have at least one dimension, got a scalar", name);
+  if (axis.is_none() && rank > 1) {
+    refuse("axis is needed, because {} has more than one dimension: shape {}", name, as_tuple(shape));
+  }
+  if (!axis.is_none() && !PyIndex_Check(axis.ptr())) {
+    refuse<py::type_error>("axis must be an integer, got {!r}", axis);
+  }
+  Size index = axis.is_none() ? 0 : PyNumber_AsSsize_t(axis.ptr(), nullptr);
+  if (PyErr_Occurred()) throw py::error_already_set();
+  if (index < -rank || index >= rank) {
+    refuse("axis must be from {} to {} for {} of shape {}, got {}", -rank, rank - 1, name, as_tuple(shape), axis);
+  }
+  if (index < 0) index += rank;
+  return {index, product(shape.first(index)), shape[index], product(shape.subspan(index + 1))};
+}
+
+}  // namespace softpg::python

@@ -1,0 +1,205 @@
+// Softmax, sampling and gradients on users' arrays.
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "operands.hpp"
+#include "register.hpp"
+#include "softpg/arrays.hpp"
+
+namespace softpg::python {
+namespace {
+
+using py::handle;
+
+/// The arguments that describe a policy.
+struct Policy {
+  Operand logits;
+  Operand mask;
+  double temperature;
+  Split split;
+
+  Policy(handle values, handle axis, handle legal, handle heat)
+      : logits(numbers(values, "logits")),
+        mask(optional_numbers(legal, "mask")),
+        temperature(real_number(heat, "temperature")),
+        split(split_at(logits.shape(), axis, "logits")) {
+    mask.broadcast(logits.shape());
+  }
+  Policy(handle values, handle legal, handle heat) : Policy(values, py::int_(-1), legal, heat) {}
+
+  Shape rows() const { return logits.shape().first(split.axis); }
+
+  template <class T>
+  Logits<T> view() {
+    return {logits.as<T>(), split.outer, split.length, split.inner, mask.as_flags(), temperature};
+  }
+
+  /// Runs make_job(logits, out) in the logits' precision, into an array of the given shape.
+  template <class MakeJob>
+  py::object compute(Shape shape, handle given, MakeJob make_job,
+                     std::initializer_list<const Operand*> others = {}) {
+    return with_precision(logits.is_single_precision(), [&]<class T>(T) {
+      Output out(given, "out", dtype_of<T>(), shape);
+      out.keep_apart(logits, true);
+      out.keep_apart(mask);
+      for (const Operand* other : others) out.keep_apart(*other);
+      run_released(make_job(view<T>(), out.data<T>()), product(logits.shape()));
+      return out.finish();
+    });
+  }
+};
+
+template <template <class> class Job>
+constexpr auto plain_job = []<class T>(Logits<T> logits, T* out) { return Job<T>{logits, out}; };
+
+template <template <class> class Job>
+py::object elementwise(handle logits, handle axis, handle mask, handle temperature, handle out) {
+  Policy policy(logits, axis, mask, temperature);
+  return policy.compute(policy.logits.shape(), out, plain_job<Job>);
+}
+
+py::object logsumexp(handle logits, handle axis, handle mask, handle temperature, bool keepdims) {
+  Policy policy(logits, axis, mask, temperature);
+  std::vector<py::ssize_t> shape(policy.logits.shape().begin(), policy.logits.shape().end());
+  shape[policy.split.axis] = 1;
+  if (!keepdims) shape.erase(shape.begin() + policy.split.axis);
+  return policy.compute(shape, py::none(), plain_job<LogSumExp>);
+}
+
+py::object entropy(handle logits, handle mask, handle temperature) {
+  Policy policy(logits, mask, temperature);
+  return policy.compute(policy.rows(), py::none(), plain_job<Entropy>);
+}
+
+py::object log_prob(handle logits, handle taken, handle mask, handle temperature) {
+  Policy policy(logits, mask, temperature);
+  Operand actions = numbers(taken, "actions");
+  return policy.compute(policy.rows(), py::none(), [&]<class T>(Logits<T> view, T* out) {
+    return LogProb<T>{view, actions.match(policy.rows()).as_indices(), out};
+  });
+}
+
+/// `draw(n)` supplies n numbers in [0, 1).
+py::object sample(handle logits, handle draw, handle mask, handle temperature) {
+  Policy policy(logits, mask, temperature);
+  const std::array count{policy.split.outer};
+  Operand uniforms = numbers(draw(count[0]), "the random numbers");
+  Output out(py::none(), "out", dtype_of<std::int64_t>(), policy.rows());
+  return with_precision(policy.logits.is_single_precision(), [&]<class T>(T) {
+    const Sample<T> job{policy.view<T>(), uniforms.match(count).as<double>(), out.data<std::int64_t>()};
+    run_released(job, product(policy.logits.shape()));
+    return out.finish();
+  });
+}
+
+/// The arguments that say what happened in each row.
+struct Seen {
+  Operand actions;
+  Operand advantages;
+  Estimator estimator;
+
+  Seen(handle taken, handle gains, handle name, Shape rows)
+      : actions(numbers(taken, "actions")),
+        advantages(numbers(gains, "advantages")),
+        estimator(estimator_named(name)) {
+    actions.match(rows);
+    advantages.match(rows);
+  }
+
+  template <class T>
+  Experience<T> view() {
+    return {actions.as_indices(), advantages.as<T>(), estimator};
+  }
+};
+
+py::object logit_gradient(handle logits, handle actions, handle advantages, handle estimator,
+                          handle mask, handle temperature, handle out) {
+  Policy policy(logits, mask, temperature);
+  Seen seen(actions, advantages, estimator, policy.rows());
+  const auto make_job = [&]<class T>(Logits<T> view, T* result) {
+    return LogitGradient<T>{view, seen.view<T>(), result};
+  };
+  return policy.compute(policy.logits.shape(), out, make_job, {&seen.actions, &seen.advantages});
+}
+
+/// States, dense features or compressed sparse rows, as for Features.
+struct Inputs {
+  Operand indices;
+  Operand values;
+  Operand offsets;
+
+  /// The shape of the batch.
+  std::vector<py::ssize_t> check(Size features) {
+    if (!values) return {indices.shape().begin(), indices.shape().end()};
+    const Shape shape = values.shape();
+    if (!indices) {
+      if (shape.empty() || shape.back() != features) {
+        refuse("features must have {} columns, one per row of weights, got shape {}", features, as_tuple(shape));
+      }
+      return {shape.begin(), shape.end() - 1};
+    }
+    const std::span bounds(offsets.as_indices(), offsets.array().size());
+    if (bounds.empty() || bounds.front() != 0 || !std::ranges::is_sorted(bounds) ||
+        bounds.back() > std::min(indices.array().size(), values.array().size())) {
+      refuse("features is a damaged sparse matrix: its indptr does not match its data");
+    }
+    return {std::ssize(bounds) - 1};
+  }
+
+  template <class T>
+  Features<T> view(Size samples) {
+    return {samples, indices ? indices.as_indices() : nullptr, values.as<T>(),
+            offsets ? offsets.as_indices() : nullptr};
+  }
+};
+
+/// Adds `rate` times the gradient to the weights; or returns the gradient, if `rate` is None.
+py::object weight_gradient(handle given, handle indices, handle values, handle offsets,
+                           handle actions, handle advantages, handle rate, handle estimator,
+                           handle legal, handle temperature) {
+  const bool tabular = values.is_none();
+  Operand weights = numbers(given, tabular ? "table" : "weights");
+  const Shape shape = weights.shape();
+  if (shape.size() != 2) {
+    refuse("{} must have shape [{}, actions], got {}", weights.name, tabular ? "states" : "features", as_tuple(shape));
+  }
+  Inputs inputs{tabular ? numbers(indices, "states") : optional_numbers(indices, "features"),
+                optional_numbers(values, "features"), optional_numbers(offsets, "features")};
+  std::vector<py::ssize_t> batch = inputs.check(shape[0]);
+  const Size samples = product(batch);
+  Seen seen(actions, advantages, estimator, batch);
+  Operand mask = optional_numbers(legal, "mask");
+  if (mask) {
+    batch.push_back(shape[1]);
+    mask.broadcast(batch);
+  }
+  const bool update = !rate.is_none();
+  return with_precision(weights.is_single_precision(), [&]<class T>(T) {
+    Output out(update ? given : py::none(), weights.name, dtype_of<T>(), shape);
+    for (const Operand* input : {&inputs.indices, &inputs.values, &inputs.offsets}) out.keep_apart(*input);
+    T* result = out.data<T>();
+    if (!update) std::fill_n(result, product(shape), T(0));
+    const Logits<T> policy{update ? result : weights.as<T>(), shape[0], shape[1], 1, mask.as_flags(),
+                           real_number(temperature, "temperature")};
+    run_released(WeightGradient<T>{policy, inputs.view<T>(samples), seen.view<T>(),
+                                   update ? real_number(rate, "lr") : 1, result},
+                 samples * shape[1]);
+    return out.finish();
+  });
+}
+
+}  // namespace
+
+void register_policy(py::module_& module) {
+  module.def("softmax", elementwise<Softmax>);
+  module.def("log_softmax", elementwise<LogSoftmax>);
+  module.def("logsumexp", logsumexp);
+  module.def("entropy", entropy);
+  module.def("log_prob", log_prob);
+  module.def("sample", sample);
+  module.def("logit_gradient", logit_gradient);
+  module.def("weight_gradient", weight_gradient);
+}
+
+}  // namespace softpg::python

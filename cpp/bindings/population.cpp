@@ -1,0 +1,195 @@
+// The kernels of one learning step.
+#include "bound_call.hpp"
+#include "register.hpp"
+
+namespace softpg::python {
+namespace {
+
+using std::int32_t;
+constexpr Size any = Buffers::any;
+
+LinearMap linear_map(const Buffers& in, const Batch& batch, Size outputs) {
+  const Size width = in.length("weights", 2);
+  if (width % 4 != 0 || outputs < 1 || outputs > width) refuse("weights has the wrong width, {}", width);
+  const auto rows = in.lines<const int32_t>("rows");
+  return {in.block<double>("weights", {batch.learners, any, width}),
+          in.length("weights", 1),
+          width,
+          rows,
+          in.has("values") ? in.lines<const double>("values", rows.count) : Lines<const double>{},
+          in.value<double>("scale")};
+}
+
+Locate locate(const Buffers& in, const Batch& batch) {
+  const auto observations = in.lines<const double>("observations");
+  const auto rows = in.lines<int32_t>("rows");
+  if (observations.count > Locate::most_dimensions) {
+    refuse("a table or tiling may have {} dimensions, got {}", Locate::most_dimensions, observations.count);
+  }
+  return {batch,
+          observations,
+          in.block<const double>("low", {observations.count}),
+          in.block<const double>("scale", {observations.count}),
+          in.block<const double>("top", {observations.count}),
+          in.block<const double>("cells", {observations.count}),
+          in.lines<const double>("offsets", rows.count, observations.count),
+          in.block<const double>("first_rows", {rows.count}),
+          rows};
+}
+
+Gather gather(const Buffers& in, const Batch& batch) {
+  const auto outputs = in.lines<double>("outputs");
+  return {batch, linear_map(in, batch, outputs.count), outputs};
+}
+
+Scatter scatter(const Buffers& in, const Batch& batch) {
+  const auto directions = in.lines<const double>("directions");
+  return {batch,
+          linear_map(in, batch, directions.count),
+          directions,
+          in.block<const double>("logit_rates", {batch.learners}),
+          in.has("value_rates") ? in.block<const double>("value_rates", {batch.learners}) : nullptr,
+          in.block<bool>("diverged", {batch.learners})};
+}
+
+Regress regress(const Buffers& in, const Batch& batch) {
+  const auto output = in.value<Size>("output");
+  return {batch,
+          linear_map(in, batch, output + 1),
+          output,
+          in.line<const double>("targets"),
+          in.block<const double>("rates", {batch.learners}),
+          in.block<bool>("diverged", {batch.learners})};
+}
+
+Lines<const double> logits_of(const Buffers& in) {
+  const auto logits = in.lines<const double>("logits");
+  if (logits.count < 1) refuse("logits must have at least one action");
+  return logits;
+}
+
+Choose choose(const Buffers& in, const Batch& batch) {
+  const auto logits = logits_of(in);
+  return {batch,
+          logits,
+          in.has("mask") ? in.lines<const bool>("mask", logits.count) : Lines<const bool>{},
+          in.lines<std::uint64_t>("streams", 2),
+          in.lines<double>("probs", logits.count),
+          in.line<double>("entropy"),
+          in.line<int32_t>("actions")};
+}
+
+Estimate estimate(const Buffers& in, const Batch& batch) {
+  const auto logits = logits_of(in);
+  return {batch,
+          logits,
+          in.lines<const double>("probs", logits.count),
+          in.line<const int32_t>("actions"),
+          in.line<const double>("advantages"),
+          in.has("weights") ? in.line<const double>("weights") : nullptr,
+          in.block<const int32_t>("estimators", {batch.learners}),
+          in.has("entropy_bonus") ? in.block<const double>("entropy_bonus", {batch.learners}) : nullptr,
+          in.has("log_barrier") ? in.block<const double>("log_barrier", {batch.learners}) : nullptr,
+          in.lines<double>("out", logits.count)};
+}
+
+TemporalDifference temporal_difference(const Buffers& in, const Batch& batch) {
+  return {batch,
+          in.line<const double>("rewards"),
+          in.line<const double>("discounts"),
+          in.line<const bool>("terminated"),
+          in.line<const double>("values"),
+          in.line<const double>("next_values"),
+          in.line<double>("out")};
+}
+
+Discount discount(const Buffers& in, const Batch& batch) {
+  return {batch, in.line<const double>("discounts"), in.line<const bool>("terminated"),
+          in.line<const bool>("truncated"), in.line<double>("weights")};
+}
+
+Trajectories trajectories(const Buffers& in, Size samples) {
+  const Size capacity = in.length("kept_reals", 1);
+  return {in.block<double>("kept_reals", {samples, capacity, in.length("reals") + 2}),
+          in.block<int32_t>("kept_integers", {samples, capacity, in.length("integers")}),
+          in.block<int32_t>("lengths", {samples}), capacity};
+}
+
+Remember remember(const Buffers& in, const Batch& batch) {
+  return {batch,
+          trajectories(in, batch.samples),
+          in.lines<const double>("reals"),
+          in.lines<const int32_t>("integers"),
+          in.line<const double>("terms"),
+          in.line<const double>("decays")};
+}
+
+Recall recall(const Buffers& in, const Batch& batch) {
+  const Size samples = in.length("lengths");
+  return {trajectories(in, samples),
+          samples,
+          in.block<const std::int64_t>("chosen", {any}),
+          in.length("chosen"),
+          batch.samples,
+          in.lines<double>("reals"),
+          in.lines<int32_t>("integers"),
+          in.line<double>("sums")};
+}
+
+Progress progress(const Buffers& in, const Batch& batch) {
+  return {in.line<const double>("rewards"),
+          in.line<const bool>("terminated"),
+          in.line<const bool>("truncated"),
+          in.block<const bool>("diverged", {batch.learners}),
+          in.value<bool>("count_episodes"),
+          in.line<bool>("running")};
+}
+
+Record record(const Buffers& in, const Batch& batch) {
+  const Size bins = in.length("edges");
+  return {batch,
+          progress(in, batch),
+          in.line<const double>("entropies"),
+          in.block<const double>("edges", {bins}),
+          bins,
+          in.lines<double>("totals", Record::line_count),
+          in.block<double>("return_curves", {batch.samples, bins}),
+          in.block<double>("reward_curves", {batch.samples, bins}),
+          in.block<double>("entropy_curves", {batch.samples, bins})};
+}
+
+Tally tally(const Buffers& in, const Batch& batch) {
+  return {batch,
+          progress(in, batch),
+          in.line<double>("budgets"),
+          in.line<double>("returns"),
+          in.line<double>("lengths"),
+          in.block<double>("log", {any, 3}),
+          in.length("log"),
+          in.block<std::int64_t>("logged", {1})};
+}
+
+}  // namespace
+
+void register_population(py::module_& module) {
+  define_kernel(module, "locate", locate);
+  define_kernel(module, "gather", gather);
+  define_kernel(module, "scatter", scatter);
+  define_kernel(module, "regress", regress);
+  define_kernel(module, "choose", choose);
+  define_kernel(module, "estimate", estimate);
+  define_kernel(module, "temporal_difference", temporal_difference);
+  define_kernel(module, "discount", discount);
+  define_kernel(module, "remember", remember);
+  define_kernel(module, "recall", recall);
+  define_kernel(module, "record", record);
+  define_kernel(module, "tally", tally);
+  module.attr("RECORD_LINES") = Size{Record::line_count};
+  module.attr("RECORD_BIN") = Size{Record::bin};
+  module.attr("RECORD_SPENT") = Size{Record::spent};
+  module.attr("RECORD_EDGE") = Size{Record::edge};
+  module.attr("RECORD_LAST_RETURN") = Size{Record::last_return};
+  module.attr("RECORD_EMPTY_BINS") = Size{Record::empty_bins};
+}
+
+}  // namespace softpg::python

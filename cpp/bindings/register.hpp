@@ -1,0 +1,13 @@
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+namespace softpg::python {
+
+void register_runtime(pybind11::module_& module);
+void register_policy(pybind11::module_& module);
+void register_returns(pybind11::module_& module);
+void register_population(pybind11::module_& module);
+void register_simulators(pybind11::module_& module);
+
+}  // namespace softpg::python

@@ -1,0 +1,96 @@
+// Returns and advantages on users' arrays.
+#include <algorithm>
+#include <vector>
+
+#include "operands.hpp"
+#include "register.hpp"
+#include "softpg/arrays.hpp"
+
+namespace softpg::python {
+namespace {
+
+using py::handle;
+
+double fraction(double value, const char* name) {
+  if (!(value >= 0 && value <= 1)) refuse("{} must be from 0 to 1, got {}", name, value);
+  return value;
+}
+
+/// One discount per step: in the rewards' shape, or as a vector along the time axis.
+template <class T>
+const T* per_step(Operand& gammas, Shape shape, const Split& split) {
+  if (gammas.shape().size() == 1 && shape.size() > 1) {
+    std::vector<py::ssize_t> along(shape.size(), 1);
+    along[split.axis] = gammas.shape()[0];
+    gammas.given = gammas.array().reshape(along);
+  }
+  const T* values = gammas.match(shape).as<T>();
+  std::for_each_n(values, product(shape), [](T gamma) { fraction(gamma, "gamma"); });
+  return values;
+}
+
+template <class T>
+void refuse_truncation(const Returns<T>& job, Size count) {
+  for (Size i = 0; i < count; ++i) {
+    if (job.truncated[i] && !(job.terminated && job.terminated[i]) && !(job.mask && !job.mask[i])) {
+      refuse("next_values is needed, because step {} is truncated and its return goes on", i / job.inner % job.steps);
+    }
+  }
+}
+
+/// GAE; or reward-to-go, if `lambda` is None.
+py::object returns(handle gains, handle here, handle next, handle gamma, handle lambda, handle ends,
+                   handle cuts, handle kept, handle axis) {
+  Operand rewards = numbers(gains, "rewards");
+  const Shape shape = rewards.shape();
+  const Split split = split_at(shape, axis, "rewards");
+  const auto read = lambda.is_none() ? optional_numbers : numbers;
+  Operand values = read(here, "values");
+  Operand next_values = read(next, "next_values");
+  Operand terminated = optional_numbers(ends, "terminated");
+  Operand truncated = optional_numbers(cuts, "truncated");
+  Operand mask = optional_numbers(kept, "mask");
+  Operand gammas = PyFloat_Check(gamma.ptr()) ? Operand{} : numbers(gamma, "gamma");
+  const auto allows_single = [](const Operand& x) { return !x || x.shape().empty() || x.is_single_precision(); };
+  return with_precision(
+      rewards.is_single_precision() && allows_single(values) && allows_single(next_values), [&]<class T>(T) {
+        Output out(py::none(), "out", dtype_of<T>(), shape);
+        const bool varies = gammas && !gammas.shape().empty();
+        const Returns<T> job{split.outer,
+                             split.length,
+                             split.inner,
+                             rewards.as<T>(),
+                             values.match(shape).as<T>(),
+                             next_values.match(shape).as<T>(),
+                             terminated.match(shape).as_flags(),
+                             truncated.match(shape).as_flags(),
+                             mask.broadcast(shape).as_flags(),
+                             varies ? per_step<T>(gammas, shape, split) : nullptr,
+                             varies ? 1 : fraction(real_number(gamma, "gamma"), "gamma"),
+                             lambda.is_none() ? 1 : fraction(real_number(lambda, "lam"), "lam"),
+                             out.data<T>()};
+        if (job.truncated && !job.next_values) refuse_truncation(job, product(shape));
+        run_released(job, product(shape));
+        return out.finish();
+      });
+}
+
+py::object group_advantages(handle given, bool leave_one_out, handle axis) {
+  Operand totals = numbers(given, "returns");
+  const Split split = split_at(totals.shape(), axis, "returns");
+  return with_precision(totals.is_single_precision(), [&]<class T>(T) {
+    Output out(py::none(), "out", dtype_of<T>(), totals.shape());
+    run_released(GroupAdvantages<T>{split.outer, split.length, split.inner, totals.as<T>(), leave_one_out, out.data<T>()},
+                 product(totals.shape()));
+    return out.finish();
+  });
+}
+
+}  // namespace
+
+void register_returns(py::module_& module) {
+  module.def("returns", returns);
+  module.def("group_advantages", group_advantages);
+}
+
+}  // namespace softpg::python

@@ -1,0 +1,92 @@
+// The batched simulators, and exact values.
+#include "softpg/simulators.hpp"
+
+#include "bound_call.hpp"
+#include "register.hpp"
+
+namespace softpg::python {
+namespace {
+
+Bandit bandit(const Buffers& in) {
+  const Size arms = in.length("means");
+  if (arms < 1) refuse("means must have at least one arm");
+  return {in.block<const double>("means", {arms}), in.block<const double>("noise", {arms}), arms};
+}
+
+Chain chain(const Buffers& in) { return {in.value<Size>("states"), in.value<double>("noise")}; }
+
+/// FiniteMDP has checked the contents, and made them read-only.
+Table table(const Buffers& in) {
+  const auto states = in.value<Size>("states");
+  const auto actions = in.value<Size>("choices");
+  const auto* offsets = in.block<const std::int64_t>("offsets", {states * actions + 2});
+  const Size outcomes = offsets[states * actions + 1];
+  return {states,
+          actions,
+          offsets,
+          in.block<const double>("probabilities", {outcomes}),
+          in.block<const double>("below", {outcomes}),
+          in.block<const std::int32_t>("next_states", {outcomes}),
+          in.block<const double>("payoffs", {outcomes}),
+          in.block<const bool>("endings", {outcomes}),
+          in.has("legal") ? in.block<const bool>("legal", {states, actions}) : nullptr,
+          in.value<double>("noise")};
+}
+
+template <class Task>
+Task no_options(const Buffers& /*in*/) {
+  return {};
+}
+
+Worlds worlds(const Buffers& in, const Batch& batch) {
+  const auto observations = in.lines<double>("observations");
+  return {batch,
+          in.lines<std::uint64_t>("streams", 2),
+          in.lines<double>("state"),
+          in.line<double>("age"),
+          in.line<double>("clock"),
+          in.value<double>("max_episode_steps"),
+          in.value<double>("swap_actions_at"),
+          in.line<const std::int32_t>("actions"),
+          in.line<double>("rewards"),
+          in.line<bool>("terminated"),
+          in.line<bool>("truncated"),
+          in.lines<double>("reached", observations.count),
+          observations,
+          in.has("legal") ? in.lines<bool>("mask", in.length("legal", 1)) : Lines<bool>{}};
+}
+
+template <class Task>
+void define_simulator(py::module_& module, const char* name, Task (*task)(const Buffers&)) {
+  define_kernel(module, name, [task](const Buffers& in, const Batch& batch) {
+    return Simulate<Task>{task(in), worlds(in, batch), in.value<bool>("restart")};
+  });
+}
+
+void evaluate_policies(const py::kwargs& arguments) {
+  const Buffers in(arguments);
+  const Table task = table(in);
+  const Size policies = in.length("gammas");
+  run_released(EvaluatePolicies{task, policies,
+                                in.block<const double>("probs", {policies, task.states, task.actions}),
+                                in.block<const double>("gammas", {policies}),
+                                in.block<double>("values", {policies, task.states})},
+               policies * task.states * task.states);
+}
+
+}  // namespace
+
+void register_simulators(py::module_& module) {
+  define_simulator(module, "bandit", bandit);
+  define_simulator(module, "chain", chain);
+  define_simulator(module, "table", table);
+  define_simulator(module, "mountain_car", no_options<MountainCar>);
+  define_simulator(module, "acrobot", no_options<Acrobot>);
+  define_simulator(module, "cart_pole", no_options<CartPole>);
+  module.def("evaluate_policies", evaluate_policies);
+  module.attr("SOME_ENDED") = some_ended;
+  module.attr("SOME_TRUNCATED") = some_truncated;
+  module.attr("SOME_UNTERMINATED") = some_unterminated;
+}
+
+}  // namespace softpg::python

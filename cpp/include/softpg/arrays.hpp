@@ -1,0 +1,123 @@
+// Jobs on contiguous arrays, for T = float or double. Optional pointers are null when absent.
+#pragma once
+
+#include "softpg/runtime.hpp"
+
+namespace softpg {
+
+/// The policy softmax(data / temperature), over the middle axis of [rows, actions, inner].
+template <class T>
+struct Logits {
+  const T* data = nullptr;
+  Size rows = 0;
+  Size actions = 0;
+  Size inner = 1;              ///< Above 1 only for Softmax, LogSoftmax and LogSumExp.
+  const bool* mask = nullptr;  ///< Like `data`; true where the action is legal.
+  double temperature = 1;
+};
+
+/// What happened in each row.
+template <class T>
+struct Experience {
+  const std::int64_t* actions = nullptr;
+  const T* advantages = nullptr;
+  Estimator estimator = Estimator::reg;
+};
+
+template <class T>
+struct Softmax {
+  Logits<T> logits;
+  T* out = nullptr;  ///< Like the logits, and may be them.
+};
+
+template <class T>
+struct LogSoftmax {
+  Logits<T> logits;
+  T* out = nullptr;  ///< Like the logits, and may be them.
+};
+
+template <class T>
+struct LogSumExp {
+  Logits<T> logits;
+  T* out = nullptr;  ///< [rows, inner]
+};
+
+template <class T>
+struct Entropy {
+  Logits<T> logits;
+  T* out = nullptr;  ///< [rows]
+};
+
+template <class T>
+struct LogProb {
+  Logits<T> logits;
+  const std::int64_t* actions = nullptr;
+  T* out = nullptr;  ///< [rows]
+};
+
+/// Inverts each row's distribution function at a number in [0, 1).
+template <class T>
+struct Sample {
+  Logits<T> logits;
+  const double* uniforms = nullptr;
+  std::int64_t* out = nullptr;  ///< [rows]
+};
+
+template <class T>
+struct LogitGradient {
+  Logits<T> logits;
+  Experience<T> experience;
+  T* out = nullptr;  ///< Like the logits, and may be them.
+};
+
+/// A [samples, features] matrix, in one of three forms.
+/// One-hot: `indices` alone. Dense: `values` alone. Compressed sparse rows: all three.
+template <class T>
+struct Features {
+  Size samples = 0;
+  const std::int64_t* indices = nullptr;
+  const T* values = nullptr;
+  const std::int64_t* offsets = nullptr;  ///< [samples + 1], rising from 0.
+};
+
+/// out += rate * features^T * g, where g is the logit gradient at features * weights.
+/// Rows that no feature names are neither read nor written.
+template <class T>
+struct WeightGradient {
+  Logits<T> weights;  ///< [features, actions]; its mask is [samples, actions].
+  Features<T> features;
+  Experience<T> experience;
+  double rate = 1;
+  T* out = nullptr;  ///< If this is the weights, a step that is not finite is refused.
+};
+
+/// Reward-to-go, or GAE if `values` is given, along the middle axis of [outer, steps, inner].
+template <class T>
+struct Returns {
+  Size outer = 1;
+  Size steps = 0;
+  Size inner = 1;
+  const T* rewards = nullptr;
+  const T* values = nullptr;
+  const T* next_values = nullptr;  ///< Required with `values`.
+  const bool* terminated = nullptr;
+  const bool* truncated = nullptr;
+  const bool* mask = nullptr;  ///< False at steps to skip.
+  const T* gammas = nullptr;   ///< One per step, in place of `gamma`.
+  double gamma = 1;
+  double lambda = 1;
+  T* out = nullptr;
+};
+
+/// Each return minus the mean of its group, the middle axis of [outer, members, inner].
+template <class T>
+struct GroupAdvantages {
+  Size outer = 1;
+  Size members = 0;
+  Size inner = 1;
+  const T* returns = nullptr;
+  bool leave_one_out = true;
+  T* out = nullptr;
+};
+
+}  // namespace softpg

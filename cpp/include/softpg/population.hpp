@@ -1,0 +1,203 @@
+// Jobs that make up one step of a population of learners. Arrays are sample-minor, so that vector
+// lanes run across samples, and no sample's result depends on another's.
+#pragma once
+
+#include "softpg/runtime.hpp"
+
+namespace softpg {
+
+/// A [count, samples] array whose lines are contiguous.
+template <class T>
+struct Lines {
+  T* data = nullptr;
+  Size stride = 0;
+  Size count = 0;
+  T* operator[](Size line) const { return data + line * stride; }
+};
+
+/// Who takes part in a job. Results for samples that are not active mean nothing, but no state of
+/// theirs changes: no stream, weight, action or total.
+struct Batch {
+  Size samples = 0;
+  const bool* active = nullptr;          ///< Null: all.
+  const std::int32_t* owners = nullptr;  ///< Each sample's learner. Null: sample i is learner i's.
+  Size learners = 0;
+};
+
+/// Two lines of xoroshiro128++ state, one stream per sample.
+using Streams = Lines<std::uint64_t>;
+
+/// rows[k] = first_rows[k] + the cell of the observation in grid k, in row-major order.
+/// Dimension d is in cell floor(clip((x - low) * scale, 0, top) + offsets[k][d]) of its `cells`.
+struct Locate {
+  static constexpr Size most_dimensions = 64;
+  Batch batch;
+  Lines<const double> observations;
+  const double* low = nullptr;
+  const double* scale = nullptr;
+  const double* top = nullptr;
+  const double* cells = nullptr;
+  Lines<const double> offsets;
+  const double* first_rows = nullptr;
+  Lines<std::int32_t> rows;
+};
+
+/// Linear maps from sparse features to a policy's logits and, after them, a value.
+struct LinearMap {
+  double* weights = nullptr;  ///< [learners, height, width]; the width is a multiple of 4.
+  Size height = 0;
+  Size width = 0;
+  Lines<const std::int32_t> rows;  ///< The active features.
+  Lines<const double> values;      ///< Their values, or null for 1.
+  double scale = 1;                ///< Multiplies every feature.
+};
+
+/// outputs = features * weights.
+struct Gather {
+  Batch batch;
+  LinearMap map;
+  Lines<double> outputs;
+};
+
+/// weights += features^T * (rate * directions), where the last direction is the value's.
+/// A learner with a step that is not finite is marked diverged, and never changes again.
+/// Returns 1 if it marked any.
+struct Scatter {
+  Batch batch;
+  LinearMap map;
+  Lines<const double> directions;
+  const double* logit_rates = nullptr;  ///< Per learner, like the next two.
+  const double* value_rates = nullptr;  ///< Null leaves the value alone.
+  bool* diverged = nullptr;
+};
+
+/// Moves one output toward each target, one sample after another. Returns as Scatter does.
+struct Regress {
+  Batch batch;
+  LinearMap map;
+  Size output = 0;
+  const double* targets = nullptr;
+  const double* rates = nullptr;
+  bool* diverged = nullptr;
+};
+
+/// Softmax, its entropy and one draw from it. Returns 1 if an active sample's policy is NaN.
+struct Choose {
+  Batch batch;
+  Lines<const double> logits;
+  Lines<const bool> mask;
+  Streams streams;
+  Lines<double> probs;
+  double* entropy = nullptr;
+  std::int32_t* actions = nullptr;
+};
+
+/// weights * (the logit gradient of the advantages, by each learner's own estimator, plus bonuses).
+struct Estimate {
+  /// Beyond the values of Estimator: advantage * e_A / pi_A.
+  static constexpr std::int32_t natural = 3;
+  Batch batch;
+  Lines<const double> logits;
+  Lines<const double> probs;
+  const std::int32_t* actions = nullptr;
+  const double* advantages = nullptr;
+  const double* weights = nullptr;  ///< Null for 1.
+  const std::int32_t* estimators = nullptr;  ///< Per learner, like the next two.
+  const double* entropy_bonus = nullptr;     ///< Adds -tau * pi * (log pi + H). Null for 0.
+  const double* log_barrier = nullptr;       ///< Adds lambda * (1 / k - pi). Null for 0.
+  Lines<double> out;
+};
+
+/// out = rewards + discounts * next_values - values, without the middle term after termination.
+struct TemporalDifference {
+  Batch batch;
+  const double* rewards = nullptr;
+  const double* discounts = nullptr;
+  const bool* terminated = nullptr;
+  const double* values = nullptr;
+  const double* next_values = nullptr;
+  double* out = nullptr;
+};
+
+/// Keeps gamma^t: weights *= discounts, and back to 1 when an episode ends.
+struct Discount {
+  Batch batch;
+  const double* discounts = nullptr;
+  const bool* terminated = nullptr;
+  const bool* truncated = nullptr;
+  double* weights = nullptr;
+};
+
+/// Each sample's past steps. A step is some reals and integers, a term and a decay.
+struct Trajectories {
+  double* reals = nullptr;           ///< [samples, capacity, real lines + 2]
+  std::int32_t* integers = nullptr;  ///< [samples, capacity, integer lines]
+  std::int32_t* lengths = nullptr;
+  Size capacity = 0;
+};
+
+/// Appends a step to each active trajectory. Returns the greatest length among them.
+struct Remember {
+  Batch batch;
+  Trajectories trajectories;
+  Lines<const double> reals;
+  Lines<const std::int32_t> integers;
+  const double* terms = nullptr;
+  const double* decays = nullptr;
+};
+
+/// Lays the chosen trajectories end to end as a new batch, with the sums
+/// y[t] = term[t] + decay[t] * y[t + 1] along each.
+struct Recall {
+  Trajectories trajectories;
+  Size samples = 0;
+  const std::int64_t* chosen = nullptr;
+  Size chosen_count = 0;
+  Size steps = 0;  ///< The length of the outputs, which is the sum of the chosen lengths.
+  Lines<double> reals;
+  Lines<std::int32_t> integers;
+  double* sums = nullptr;
+};
+
+/// What a step of the environment gave each sample. A sample stops being `running` when its budget
+/// is spent or its learner has diverged. A job on this returns 1 if an active sample still runs.
+struct Progress {
+  const double* rewards = nullptr;
+  const bool* terminated = nullptr;
+  const bool* truncated = nullptr;
+  const bool* diverged = nullptr;
+  bool count_episodes = false;  ///< The budget is in episodes, not steps.
+  bool* running = nullptr;      ///< May be the batch's `active`.
+};
+
+/// Sums a run into [samples, bins] curves.
+struct Record {
+  /// The lines of `totals`, which start at 0, except that `edge` starts at edges[0].
+  enum Line : Size {
+    bin, edge, spent, episode_return, steps, reward, entropy, episodes, returns, first_return,
+    last_return, empty_bins, line_count
+  };
+  Batch batch;
+  Progress progress;
+  const double* entropies = nullptr;
+  const double* edges = nullptr;  ///< The budget spent when each bin closes.
+  Size bins = 0;
+  Lines<double> totals;
+  double* return_curves = nullptr;
+  double* reward_curves = nullptr;
+  double* entropy_curves = nullptr;
+};
+
+/// Adds (sample, return, length) to a log for each episode that ends.
+struct Tally {
+  Batch batch;
+  Progress progress;
+  double* budgets = nullptr;  ///< What each sample has left.
+  double* returns = nullptr;  ///< Of the episodes under way, like the next.
+  double* lengths = nullptr;
+  double* log = nullptr;  ///< [capacity, 3]
+  Size capacity = 0;
+  std::int64_t* logged = nullptr;  ///< The number of rows in use.
+};
+
+}  // namespace softpg

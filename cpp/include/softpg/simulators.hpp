@@ -1,0 +1,79 @@
+// Batched simulators, and the exact values of small finite ones.
+#pragma once
+
+#include "softpg/population.hpp"
+
+namespace softpg {
+
+struct Bandit {
+  const double* means = nullptr;
+  const double* noise = nullptr;
+  Size arms = 0;
+};
+
+struct Chain {
+  Size states = 0;
+  double noise = 0;
+};
+
+struct MountainCar {};
+struct Acrobot {};
+struct CartPole {};
+
+/// A finite MDP. Row s * actions + a lists the outcomes of action a in state s, and one more row
+/// at the end lists the start states.
+struct Table {
+  Size states = 0;
+  Size actions = 0;
+  const std::int64_t* offsets = nullptr;  ///< Where each row starts; no row is empty.
+  const double* probabilities = nullptr;
+  const double* below = nullptr;  ///< The probability of the outcomes before this one in its row.
+  const std::int32_t* next_states = nullptr;
+  const double* rewards = nullptr;
+  const bool* terminated = nullptr;
+  const bool* mask = nullptr;  ///< [states, actions], or null.
+  double noise = 0;
+};
+
+/// The bits of Simulate's result. Each is set if it holds for any active sample.
+constexpr Size some_ended = 1;
+constexpr Size some_truncated = 2;
+constexpr Size some_unterminated = 4;
+
+/// The state of a batch of environments, and their buffers.
+struct Worlds {
+  Batch batch;
+  Streams streams;
+  Lines<double> state;
+  double* age = nullptr;    ///< Steps in this episode.
+  double* clock = nullptr;  ///< Steps in all.
+  double max_episode_steps = 0;
+  double swap_actions_at = 0;
+  const std::int32_t* actions = nullptr;
+  double* rewards = nullptr;
+  bool* terminated = nullptr;
+  bool* truncated = nullptr;
+  Lines<double> reached;       ///< The observation that the step led to.
+  Lines<double> observations;  ///< The same, or the first of a new episode.
+  Lines<bool> mask;            ///< The legal actions at `observations`, if the task has a mask.
+};
+
+/// One step of every active world, restarting those whose episode ends; or only a restart.
+template <class Task>
+struct Simulate {
+  Task task;
+  Worlds worlds;
+  bool restart = false;
+};
+
+/// The state values of several policies, by elimination on a dense matrix.
+/// With gamma 1, a state from which the episode may never end has a value that is not finite.
+struct EvaluatePolicies {
+  Table table;
+  Size policies = 0;
+  const double* probs = nullptr;   ///< [policies, states, actions]
+  const double* gammas = nullptr;  ///< [policies]
+  double* values = nullptr;        ///< [policies, states]
+};
+
+}  // namespace softpg

@@ -1,0 +1,71 @@
+// Softmax and its relatives.
+#include "arrays/checks.hpp"
+#include "arrays/rows.hpp"
+#include "policy.hpp"
+
+namespace softpg::SOFTPG_TARGET {
+
+template <class T>
+Size softmax(const Softmax<T>& job) {
+  check_logits(job.logits);
+  return each_row_of_axis(job.logits, job.out, [cold = coldness_of(job.logits)](const auto& rows) {
+    normalise(rows, store_exponentials(rows, cold));
+    return 0;
+  });
+}
+
+template <class T>
+Size log_softmax(const LogSoftmax<T>& job) {
+  check_logits(job.logits);
+  return each_row_of_axis(job.logits, job.out, [cold = coldness_of(job.logits)](const auto& rows) {
+    const Spread<T> sums = spread(rows, cold);
+    const Vector<T> log_total = sums.log_total();
+    rows.each([&](auto place) {
+      rows.store(place, (rows.logit(place) - sums.top) * cold - log_total);
+    });
+    return 0;
+  });
+}
+
+template <class T>
+Size log_sum_exp(const LogSumExp<T>& job) {
+  check_logits(job.logits);
+  const auto formula = [out = job.out, cold = coldness_of(job.logits)](const auto& rows) {
+    const Spread<T> sums = spread(rows, cold);
+    rows.set_per_row(out, sums.top * cold + sums.log_total());
+    return 0;
+  };
+  return each_row_of_axis<T>(job.logits, nullptr, formula);
+}
+
+template <class T>
+Size entropy(const Entropy<T>& job) {
+  check_logits(job.logits);
+  const auto formula = [out = job.out, cold = coldness_of(job.logits)](const auto& rows) {
+    rows.set_per_row(out, spread(rows, cold).entropy());
+    return 0;
+  };
+  return each_row<T>(job.logits, nullptr, formula);
+}
+
+template <class T>
+Size log_prob(const LogProb<T>& job) {
+  check_logits(job.logits);
+  check_range("actions", job.actions, job.logits.rows, job.logits.actions);
+  return each_row<T>(job.logits, nullptr, [job, cold = coldness_of(job.logits)](const auto& rows) {
+    const Spread<T> sums = spread(rows, cold);
+    const Vector<T> logit = rows.logit_of(rows.taken(job.actions));
+    rows.set_per_row(job.out, (logit - sums.top) * cold - sums.log_total());
+    return 0;
+  });
+}
+
+}  // namespace softpg::SOFTPG_TARGET
+
+namespace softpg {
+SOFTPG_FLOAT_KERNELS(Softmax, softmax)
+SOFTPG_FLOAT_KERNELS(LogSoftmax, log_softmax)
+SOFTPG_FLOAT_KERNELS(LogSumExp, log_sum_exp)
+SOFTPG_FLOAT_KERNELS(Entropy, entropy)
+SOFTPG_FLOAT_KERNELS(LogProb, log_prob)
+}  // namespace softpg

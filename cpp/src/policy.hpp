@@ -1,0 +1,93 @@
+// The formulas of a softmax policy and its estimators, for rows in either layout.
+// `coldness` is 1 / temperature.
+#pragma once
+
+#include "layouts.hpp"
+#include "simd/math.hpp"
+
+namespace softpg::SOFTPG_TARGET {
+
+/// Stores e = exp(z - max z) and returns its sum.
+template <class Rows, class T = typename Rows::Number>
+Vector<T> store_exponentials(const Rows& rows, Vector<T> coldness) {
+  const Vector<T> top = rows.greatest();
+  return rows.sum([&](auto place) {
+    const Vector<T> e = exp_of_negative((rows.logit(place) - top) * coldness);
+    rows.store(place, e);
+    return Sums<T, 1>{e};
+  })[0];
+}
+
+/// Turns stored exponentials into probabilities.
+template <class Rows, class T>
+void normalise(const Rows& rows, Vector<T> total) {
+  const Vector<T> inverse = Vector<T>(1) / total;
+  rows.each([&](auto place) { rows.store(place, rows.stored(place) * inverse); });
+}
+
+/// Sums over e = exp(d), d = z - max z. The greatest logit's 1 is kept apart, so that the rest is
+/// not rounded away at a saturated policy.
+template <class T>
+struct Spread {
+  Vector<T> top;
+  Vector<T> rest;      ///< sum(e) - 1
+  Vector<T> weighted;  ///< sum(e * d)
+
+  Vector<T> total() const { return rest + T(1); }
+  Vector<T> log_total() const { return log_one_plus(rest); }
+  Vector<T> entropy() const { return log_total() - weighted / total(); }
+};
+
+template <bool keep_exponentials = false, class Rows, class T>
+Spread<T> spread(const Rows& rows, Vector<T> coldness) {
+  using V = Vector<T>;
+  const V top = rows.greatest();
+  const auto sums = rows.sum([&](auto place) {
+    const V z = rows.logit(place);
+    const V d = (z - top) * coldness;
+    const V e = exp_of_negative(d);
+    if constexpr (keep_exponentials) rows.store(place, e);
+    return Sums<T, 3>{zero_unless(z != top, e), zero_unless(z == top, V(1)),
+                      zero_unless(e != V(0), e * d)};
+  });
+  return {top, sums[0] + (sums[1] - T(1)), sums[2]};
+}
+
+/// The first action whose running sum of stored weights exceeds uniform * total. One of weight 0
+/// is never that, even if rounding leaves the whole sum short.
+template <class T, class L>
+Vector<T> draw(const Across<T, L>& rows, Vector<T> uniform, Vector<T> total) {
+  using V = Vector<T>;
+  const V threshold = uniform * total;
+  V below(0);
+  V chosen(0);
+  rows.each([&](Size action) {
+    const V weight = rows.stored(action);
+    chosen = select((below <= threshold) & (weight > V(0)), V(T(action)), chosen);
+    below += weight;
+  });
+  return chosen;
+}
+
+/// Where the guarded estimator takes REG's step: a positive advantage, and finite logits whose
+/// sum, before any mask, shows no optimism left to repay.
+template <class Rows, class T>
+Flags<T> guard_holds(const Rows& rows, Vector<T> advantage) {
+  const Vector<T> sum = rows.sum([&](auto place) {
+    const Vector<T> z = rows.unmasked(place);
+    return Sums<T, 1>{zero_unless(is_finite(z), z)};
+  })[0];
+  return (advantage > Vector<T>(0)) & (sum >= Vector<T>(T(-guard_tolerance)));
+}
+
+/// Stores advantage * e_A - centring * weight(place).
+template <class Rows, class T, class Taken, class Weight>
+void store_gradient(const Rows& rows, Taken taken, Vector<T> advantage, Vector<T> centring,
+                    Weight weight) {
+  rows.each([&](auto place) {
+    const Vector<T> push = zero_unless(rows.is_taken(place, taken), advantage);
+    rows.store(place, push - centring * weight(place));
+  });
+}
+
+}  // namespace softpg::SOFTPG_TARGET

@@ -1,0 +1,51 @@
+// Walking a batch of samples, a vector at a time.
+#pragma once
+
+#include "simd/vector.hpp"
+#include "softpg/population.hpp"
+
+namespace softpg::SOFTPG_TARGET {
+
+using Live = Flags<double>;
+
+/// Calls body(lanes, live) on each vector in [begin, end) that has an active sample, and returns
+/// the results' bitwise or. The body is a copy, so the compiler knows that no store changes it.
+template <class Body>
+[[gnu::flatten]] Size each_active_between(const bool* active, Size begin, Size end, Body body) {
+  Size result = 0;
+  each_vector<double>(begin, end, [&](auto lanes) {
+    const Live live = lanes.load_or(active, true);
+    if (xsimd::any(live)) result |= body(lanes, live);
+  });
+  return result;
+}
+
+/// The same for a whole batch, whose samples each cost about `cost` elements of work.
+template <class Body>
+Size each_active(const Batch& batch, Size cost, Body body) {
+  return in_parallel(batch.samples, cost, 64, [&](Size begin, Size end) {
+    return each_active_between(batch.active, begin, end, body);
+  });
+}
+
+inline Size owner_of(const Batch& batch, Size sample) {
+  return batch.owners ? batch.owners[sample] : sample;
+}
+
+inline bool is_active(const Batch& batch, Size sample) {
+  return batch.active == nullptr || batch.active[sample];
+}
+
+/// Each sample's entry of an array that has one per learner.
+template <class L, class T>
+auto per_learner(const Batch& batch, L lanes, const T* values) {
+  if (batch.owners == nullptr) return lanes.load(values);
+  const Doubles found = lanes.collect([&](Size sample) { return values[batch.owners[sample]]; });
+  if constexpr (std::is_same_v<T, bool>) {
+    return found != Doubles(0);
+  } else {
+    return found;
+  }
+}
+
+}  // namespace softpg::SOFTPG_TARGET

@@ -1,0 +1,90 @@
+// Choosing actions, and turning their outcomes into logit gradients.
+#include "policy.hpp"
+#include "population/batch.hpp"
+#include "simd/random.hpp"
+
+namespace softpg::SOFTPG_TARGET {
+
+Size choose(const Choose& job) {
+  return each_active(job.batch, job.logits.count, [job]<class L>(L lanes, Live live) {
+    const Across<double, L> rows{lanes, lanes, job.logits, job.mask, job.probs};
+    const Spread<double> sums = spread<true>(rows, Doubles(1));
+    Random random(job.streams, lanes);
+    lanes.update(job.actions, live, draw(rows, random.uniform(), sums.total()));
+    random.save(job.streams, lanes, live);
+    normalise(rows, sums.total());
+    const Doubles entropy = sums.entropy();
+    lanes.store(job.entropy, entropy);
+    return Size{xsimd::any(live & (entropy != entropy))};
+  });
+}
+
+/// Adds both bonuses over the legal actions. log pi + H is z less its mean under pi.
+template <class L>
+void add_bonuses(const Estimate& job, const Across<double, L>& rows, Doubles weight) {
+  const auto strength = [&](const double* values) {
+    return values ? per_learner(job.batch, rows.lanes, values) * weight : Doubles(0);
+  };
+  const auto prob = [&](Size action) { return rows.lanes.load(job.probs[action]); };
+  const auto legal = [&](Size action) { return zero_unless(prob(action) > Doubles(0), Doubles(1)); };
+  const auto sums = rows.sum([&](Size action) {
+    return Sums<double, 2>{prob(action) * rows.unmasked(action), legal(action)};
+  });
+  const Doubles bonus = strength(job.entropy_bonus);
+  const Doubles barrier = strength(job.log_barrier);
+  const Doubles uniform = 1.0 / sums[1];
+  rows.each([&](Size action) {
+    rows.store(action, rows.stored(action) - bonus * prob(action) * (rows.unmasked(action) - sums[0]) +
+                           barrier * (legal(action) * uniform - prob(action)));
+  });
+}
+
+Size estimate(const Estimate& job) {
+  return each_active(job.batch, job.logits.count / 2, [job]<class L>(L lanes, Live /*live*/) {
+    const Across<double, L> rows{lanes, lanes, job.logits, {}, job.out};
+    const Doubles taken = rows.taken(job.actions);
+    const Doubles weight = job.weights ? lanes.load(job.weights) : Doubles(1);
+    Doubles advantage = lanes.load(job.advantages) * weight;
+    const Doubles estimators = per_learner(job.batch, lanes, job.estimators);
+    const auto is = [&](auto kind) { return estimators == Doubles(static_cast<int>(kind)); };
+    Live centred = is(Estimator::reg);
+    if (xsimd::any(is(Estimator::guarded))) {
+      centred = centred | (is(Estimator::guarded) & guard_holds(rows, advantage));
+    }
+    if (xsimd::any(is(Estimate::natural))) {
+      const Across<double, L> probs{lanes, lanes, job.probs, {}, {}};
+      advantage = select(is(Estimate::natural), advantage / probs.logit_of(taken), advantage);
+    }
+    store_gradient(rows, taken, advantage, zero_unless(centred, advantage),
+                   [&](Size action) { return lanes.load(job.probs[action]); });
+    if (job.entropy_bonus || job.log_barrier) add_bonuses(job, rows, weight);
+    return 0;
+  });
+}
+
+Size temporal_difference(const TemporalDifference& job) {
+  return each_active(job.batch, 1, [job](auto lanes, Live /*live*/) {
+    const Doubles future = lanes.load(job.discounts) * lanes.load(job.next_values);
+    const Doubles target = lanes.load(job.rewards) + zero_unless(~lanes.load(job.terminated), future);
+    lanes.store(job.out, target - lanes.load(job.values));
+    return 0;
+  });
+}
+
+Size discount(const Discount& job) {
+  return each_active(job.batch, 1, [job](auto lanes, Live live) {
+    const Live ended = lanes.load(job.terminated) | lanes.load(job.truncated);
+    const Doubles weight = lanes.load(job.weights) * lanes.load(job.discounts);
+    lanes.update(job.weights, live, select(ended, Doubles(1), weight));
+    return 0;
+  });
+}
+
+}  // namespace softpg::SOFTPG_TARGET
+
+namespace softpg {
+SOFTPG_KERNEL(Choose, choose)
+SOFTPG_KERNEL(Estimate, estimate)
+SOFTPG_KERNEL(TemporalDifference, temporal_difference)
+SOFTPG_KERNEL(Discount, discount)
+}  // namespace softpg

@@ -1,0 +1,143 @@
+// Moves between short rows, as callers keep them, and lines with one row in each lane.
+// It is all shuffles of registers: gather and scatter instructions are several times slower.
+#pragma once
+
+#include "simd/vector.hpp"
+#include "softpg/population.hpp"
+
+namespace softpg::SOFTPG_TARGET {
+
+/// Calls body(index) for each index below `count`, as a compile-time constant.
+template <Size count, class Body>
+void unrolled(Body&& body) {
+  [&]<Size... index>(std::integer_sequence<Size, index...>) {
+    (body(std::integral_constant<Size, index>{}), ...);
+  }(std::make_integer_sequence<Size, count>{});
+}
+
+/// Picks the lanes that vector `source` gives to vector `target`, when the `count` vectors are
+/// read as a matrix of `columns` columns and transposed. The first shuffle takes two sources.
+template <Size lanes, Size count, Size columns, Size target, Size source>
+struct TransposedLanes {
+  static constexpr Size at(Size lane) {
+    const Size rows = lanes * count / columns;
+    const Size position = target * lanes + lane;
+    const Size from = position % rows * columns + position / rows;
+    if (from / lanes == source) return lanes + from % lanes;
+    return source == 1 && from < lanes ? from : lane;
+  }
+};
+
+/// Transposes a matrix of `columns` columns that fills a few vectors, in count^2 shuffles.
+template <Size columns, class T, Size count>
+void transpose_packed(Vector<T> (&vectors)[count]) {
+  Vector<T> results[count];
+  unrolled<count>([&](auto target) {
+    results[target] = vectors[0];
+    unrolled<count - 1>([&](auto earlier) {
+      using Pick = TransposedLanes<width<T>, count, columns, target, earlier + 1>;
+      results[target] = shuffle<Pick>(results[target], vectors[earlier + 1]);
+    });
+  });
+  unrolled<count>([&](auto i) { vectors[i] = results[i]; });
+}
+
+template <Size lanes, Size distance, bool upper>
+struct ExchangedLanes {
+  static constexpr Size at(Size lane) {
+    return (lane & distance ? lanes : 0) + (upper ? lane | distance : lane & ~distance);
+  }
+};
+
+/// Transposes a square of vectors, by exchanging ever larger blocks across the diagonal.
+template <class T, Size distance = 1>
+void transpose_square(Vector<T> (&vectors)[width<T>]) {
+  unrolled<width<T>>([&](auto i) {
+    if constexpr ((i & distance) == 0) {
+      const Vector<T> a = vectors[i];
+      const Vector<T> b = vectors[i + distance];
+      vectors[i] = shuffle<ExchangedLanes<width<T>, distance, false>>(a, b);
+      vectors[i + distance] = shuffle<ExchangedLanes<width<T>, distance, true>>(a, b);
+    }
+  });
+  if constexpr (2 * distance < width<T>) transpose_square<T, 2 * distance>(vectors);
+}
+
+/// Reads a vector's worth of rows of a fixed length, as one vector per column.
+template <class T, Size columns>
+void load_columns(const T* rows, Vector<T> (&vectors)[columns]) {
+  unrolled<columns>([&](auto i) { vectors[i] = Vector<T>::load_unaligned(rows + i * width<T>); });
+  transpose_packed<columns>(vectors);
+}
+
+/// The reverse of load_columns. It spoils the vectors.
+template <class T, Size columns>
+void store_columns(T* rows, Vector<T> (&vectors)[columns]) {
+  transpose_packed<width<T>>(vectors);
+  unrolled<columns>([&](auto i) { vectors[i].store_unaligned(rows + i * width<T>); });
+}
+
+/// Copies `count` contiguous rows of lines.count columns into the lines, or back if `Row` is not
+/// const. The lines must have room for whole vectors.
+template <class Row, class T>
+class Transposer {
+ public:
+  [[gnu::noinline, gnu::flatten]] static void copy(Row* rows, Size count, Lines<T> lines) {
+    Size done = 0;
+    unrolled<4>([&](auto i) {
+      if (lines.count == i + 2) done = copy_packed<i + 2>(rows, count, lines);
+    });
+    each_vector<T>(done, count, [&](auto group) {
+      each_vector<T>(0, lines.count, [&](auto part) { copy_square(rows, group, part, lines); });
+    });
+  }
+
+ private:
+  static constexpr bool inward = std::is_const_v<Row>;
+
+  template <Size columns>
+  static Size copy_packed(Row* rows, Size count, Lines<T> lines) {
+    Size row = 0;
+    for (; row + width<T> <= count; row += width<T>) {
+      const Lanes<T, true> group{row};
+      Vector<T> vectors[columns];
+      if constexpr (inward) {
+        load_columns(rows + row * columns, vectors);
+        unrolled<columns>([&](auto i) { group.store(lines[i], vectors[i]); });
+      } else {
+        unrolled<columns>([&](auto i) { vectors[i] = group.load(lines[i]); });
+        store_columns(rows + row * columns, vectors);
+      }
+    }
+    return row;
+  }
+
+  template <class Group, class Part>
+  static void copy_square(Row* rows, Group group, Part part, Lines<T> lines) {
+    const Lanes<T, true> whole{group.start};
+    const auto row = [&](Size i) { return rows + (group.start + i) * lines.count; };
+    Vector<T> vectors[width<T>];
+    unrolled<width<T>>([&](auto i) {
+      if constexpr (inward) {
+        vectors[i] = i < group.count() ? part.load(row(i)) : Vector<T>(0);
+      } else {
+        vectors[i] = i < part.count() ? whole.load(lines[part.start + i]) : Vector<T>(0);
+      }
+    });
+    transpose_square<T>(vectors);
+    unrolled<width<T>>([&](auto i) {
+      if constexpr (inward) {
+        if (i < part.count()) whole.store(lines[part.start + i], vectors[i]);
+      } else if (i < group.count()) {
+        part.store(row(i), vectors[i]);
+      }
+    });
+  }
+};
+
+template <class Row, class T>
+void transpose(Row* rows, Size count, Lines<T> lines) {
+  Transposer<Row, T>::copy(rows, count, lines);
+}
+
+}  // namespace softpg::SOFTPG_TARGET

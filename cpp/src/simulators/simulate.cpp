@@ -1,0 +1,122 @@
+// What all simulators share: time limits, swapped actions, restarts and random streams.
+#include "population/batch.hpp"
+#include "simulators/acrobot.hpp"
+#include "simulators/bandit.hpp"
+#include "simulators/cart_pole.hpp"
+#include "simulators/chain.hpp"
+#include "simulators/mountain_car.hpp"
+#include "simulators/table.hpp"
+
+namespace softpg::SOFTPG_TARGET {
+
+/// A vector of worlds, held in registers for one call.
+template <class Task, class L>
+class Stepper {
+ public:
+  Stepper(const Simulate<Task>& job, L lanes, Live live)
+      : task_(job.task), worlds_(job.worlds), lanes_(lanes), live_(live) {
+    for (Size i = 0; i < Rules::state_size; ++i) state_[i] = lanes.load(worlds_.state[i]);
+  }
+
+  Size step() {
+    Random random(worlds_.streams, lanes_);
+    const Result result = Rules::step(task_, state_, action(), random);
+    if constexpr (Rules::is_random) random.save(worlds_.streams, lanes_, live_);
+    age_ += 1.0;
+    const Live truncated = age_ >= Doubles(worlds_.max_episode_steps);
+    const Live ended = live_ & (result.terminated | truncated);
+    lanes_.store(worlds_.rewards, zero_unless(live_, result.reward));
+    lanes_.store(worlds_.terminated, live_ & result.terminated);
+    lanes_.store(worlds_.truncated, live_ & truncated);
+    Rules::observe(state_, observation_);
+    for (Size i = 0; i < Rules::observation_size; ++i) lanes_.store(worlds_.reached[i], observation_[i]);
+    if (xsimd::any(ended)) restart(ended);
+    return (xsimd::any(ended) ? some_ended : 0) | (xsimd::any(live_ & truncated) ? some_truncated : 0) |
+           (xsimd::any(live_ & ~result.terminated) ? some_unterminated : 0);
+  }
+
+  void restart(Live ended) {
+    Random random(worlds_.streams, lanes_);
+    Doubles fresh[Rules::state_size];
+    Rules::reset(task_, fresh, random);
+    random.save(worlds_.streams, lanes_, ended);
+    for (Size i = 0; i < Rules::state_size; ++i) state_[i] = select(ended, fresh[i], state_[i]);
+    age_ = zero_unless(~ended, age_);
+    Rules::observe(state_, observation_);
+  }
+
+  void save() const {
+    lanes_.update(worlds_.age, live_, age_);
+    for (Size i = 0; i < Rules::state_size; ++i) lanes_.update(worlds_.state[i], live_, state_[i]);
+    for (Size i = 0; i < Rules::observation_size; ++i) {
+      lanes_.update(worlds_.observations[i], live_, observation_[i]);
+    }
+    if constexpr (requires { task_.mask; }) {
+      if (task_.mask != nullptr) save_mask();
+    }
+  }
+
+ private:
+  using Rules = Dynamics<Task>;
+
+  /// The action as the task sees it. This also moves the clock on.
+  Doubles action() const {
+    const auto last = static_cast<double>(Rules::actions(task_) - 1);
+    const Doubles given = clip(lanes_.load(worlds_.actions), 0, last);
+    const Doubles clock = lanes_.load(worlds_.clock);
+    lanes_.store(worlds_.clock, clock + zero_unless(live_, Doubles(1)));
+    return select(clock >= Doubles(worlds_.swap_actions_at), last - given, given);
+  }
+
+  void save_mask() const {
+    const Spilled states(state_[0]);
+    const Size actions = Rules::actions(task_);
+    each_set(live_, [&](Size lane) {
+      const Size sample = lanes_.start + lane;
+      const bool swapped = worlds_.clock[sample] >= worlds_.swap_actions_at;
+      for (Size action = 0; action < actions; ++action) {
+        worlds_.mask[swapped ? actions - 1 - action : action][sample] =
+            Rules::is_legal(task_, static_cast<Size>(states[lane]), action);
+      }
+    });
+  }
+
+  const Task& task_;
+  const Worlds& worlds_;
+  L lanes_;
+  Live live_;
+  Doubles age_ = lanes_.load(worlds_.age);
+  Doubles state_[Rules::state_size];
+  Doubles observation_[Rules::observation_size];
+};
+
+template <class Task>
+Size simulate(const Simulate<Task>& job) {
+  using Rules = Dynamics<Task>;
+  const Worlds& worlds = job.worlds;
+  if (worlds.state.count != Rules::state_size || worlds.observations.count != Rules::observation_size) {
+    fail("this task has %td state and %td observation lines", Rules::state_size, Rules::observation_size);
+  }
+  return each_active(worlds.batch, 2 * Rules::state_size, [job]<class L>(L lanes, Live live) {
+    Stepper<Task, L> stepper(job, lanes, live);
+    Size events = 0;
+    if (job.restart) {
+      stepper.restart(live);
+    } else {
+      events = stepper.step();
+    }
+    stepper.save();
+    return events;
+  });
+}
+
+}  // namespace softpg::SOFTPG_TARGET
+
+namespace softpg {
+SOFTPG_KERNEL(Simulate<Bandit>, simulate)
+SOFTPG_KERNEL(Simulate<Chain>, simulate)
+SOFTPG_KERNEL(Simulate<MountainCar>, simulate)
+SOFTPG_KERNEL(Simulate<Acrobot>, simulate)
+SOFTPG_KERNEL(Simulate<CartPole>, simulate)
+SOFTPG_KERNEL(Simulate<Table>, simulate)
+}  // namespace softpg

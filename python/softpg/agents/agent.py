@@ -1,0 +1,269 @@
+"""The public face of a population: options, acting, observing and looking inside."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from softpg import checks, critics, kernels, spaces
+from softpg.agents.desks import NO_ACTION, Desk, PopulationDesk, SingleDesk
+from softpg.agents.population import RANGES, Population
+from softpg.agents.track import Track
+from softpg.estimators import Choice
+from softpg.lanes import Array
+from softpg.mdp import FiniteMDP
+from softpg.models import Model, Samples, Tabular, Tiles, default_model, model_from
+
+
+class _StepSize:
+    """An option that may be changed during training."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, agent: "Agent | None", owner: type) -> Any:
+        return self if agent is None else agent._plain(agent.population.numbers[self._name].copy())
+
+    def __set__(self, agent: "Agent", value: ArrayLike) -> None:
+        agent.population.numbers[self._name][:] = agent.population.per_learner(self._name, value)
+
+
+class Agent:
+    """One learner or, with ``learners=N``, N independent ones that step together.
+
+    Args:
+        observation_space: A Gymnasium space, a number of states, or the shape of a real array.
+        action_space: A Discrete space, or a number of actions.
+        model: ``Tabular()``, ``Tiles()`` or ``Linear()``. By default, the first that fits.
+        estimator: "reg", "alt", "guarded", "natural", or a function
+            ``(logits, probs, actions, advantages) -> g`` with rows as samples.
+        lr, critic_lr: Step sizes. The defaults depend on the algorithm and the model.
+        gamma: The discount.
+        entropy, log_barrier: The strengths of two bonuses that keep the policy from saturating.
+        critic: "learned", "fixed", "exact" (needs a finite MDP), or None for no baseline.
+        critic_init, logits_init: The value and the logits in every state at the start.
+        discount_updates: Whether step t of an episode is weighted by gamma^t.
+        learners: The size of a population. Numeric options, ``estimator`` and ``seed`` may then be
+            one per learner, and arrays have the learner as their first axis.
+        seed: A whole number, or one per learner. A learner with a seed of its own gives the same
+            bits as a single agent with that seed.
+        mdp: The task, for an exact critic outside ``train``.
+    """
+
+    track_type: ClassVar[type[Track]]
+    step_sizes: ClassVar[Mapping[str, tuple[float, float]]]
+    """The default lr and critic_lr for each model."""
+    own_options: ClassVar[Mapping[str, Any]] = {}
+    """The algorithm's further options, with their defaults."""
+
+    lr = _StepSize()
+    critic_lr = _StepSize()
+
+    def __init__(
+        self,
+        observation_space: Any,
+        action_space: Any,
+        *,
+        model: Model | None = None,
+        estimator: Choice | Sequence[Choice] | None = None,
+        lr: ArrayLike | None = None,
+        gamma: ArrayLike = 0.99,
+        entropy: ArrayLike = 0.0,
+        log_barrier: ArrayLike = 0.0,
+        critic: str | None = "learned",
+        critic_lr: ArrayLike | None = None,
+        critic_init: ArrayLike = 0.0,
+        logits_init: ArrayLike = 0.0,
+        discount_updates: bool | None = None,
+        learners: int | None = None,
+        seed: int | Sequence[int] | Array | None = None,
+        mdp: FiniteMDP | None = None,
+        **own_options: Any,
+    ) -> None:
+        given = locals()
+        for name in own_options:
+            checks.one_of(f"an option of {type(self).__name__}", name, self.option_names())
+        options = {name: given[name] for name in Agent.option_names()}
+        options |= {**self.own_options, **own_options}
+        model = None if model is None else model_from(model)
+        if isinstance(model, Tiles) and isinstance(observation_space, int):
+            observation_space = (observation_space,)
+        self.observation_space = spaces.as_space("observation_space", observation_space)
+        self.action_space = spaces.as_action_space(action_space)
+        self.learners = None if learners is None else checks.whole("learners", learners, 1, 2**31 - 1)
+        layout = spaces.Layout(self.observation_space)
+        self.model = options["model"] = model or default_model(layout)
+        self._fill_defaults(options)
+        self.population = Population(
+            layout, int(self.action_space.n), self.learners or 1, self.model, options
+        )
+        self.frozen = False
+        """While true, the agent acts but learns nothing."""
+        self._first_action = int(self.action_space.start)
+        self._desks: dict[Hashable, Desk] = {}
+        self._spare_desks: list[Desk] = []
+        self._check_baseline()
+        if mdp is not None:
+            self.attach(mdp)
+
+    @classmethod
+    def option_names(cls) -> list[str]:
+        return [*(Agent.__init__.__kwdefaults__ or ()), *cls.own_options]
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        sizes = {f"step sizes for {model}": pair for model, pair in cls.step_sizes.items()}
+        return {**(Agent.__init__.__kwdefaults__ or {}), **cls.own_options, **sizes}
+
+    def _fill_defaults(self, options: dict[str, Any]) -> None:
+        checks.one_of("critic", options["critic"], critics.NAMES)
+        if options["discount_updates"] is not None:
+            checks.flag("discount_updates", options["discount_updates"])
+        self._settle(options)
+        options["discount_updates"] = bool(options["discount_updates"])
+        guard = isinstance(self.model, Tabular) and options["critic"] is not None
+        lr, critic_lr = self.step_sizes[type(self.model).__name__]
+        defaults = {"estimator": "guarded" if guard else "reg", "lr": lr, "critic_lr": critic_lr}
+        options |= {name: value for name, value in defaults.items() if options[name] is None}
+
+    def _settle(self, options: dict[str, Any]) -> None:
+        """Checks the algorithm's own options, and fills in what depends on them."""
+
+    def _check_baseline(self) -> None:
+        choices = self.population.estimators.choices
+        if self.population.options["critic"] is None and ("alt" in choices or "guarded" in choices):
+            raise ValueError(
+                'estimator "alt" and "guarded" rely on a baseline, but critic is None. '
+                'For a constant baseline, pass critic="fixed" and critic_init'
+            )
+
+    def attach(self, mdp: FiniteMDP, swapped: Any = None) -> None:
+        """Tells an exact critic its task. Other critics need none."""
+        if not isinstance(mdp, FiniteMDP):
+            raise TypeError(f"mdp must be a FiniteMDP, got {mdp!r}")
+        self.check_spaces(mdp.observation_space, mdp.action_space, "mdp")
+        if isinstance(self.population.critic, critics.ExactCritic):
+            self.population.critic.attach(mdp, swapped)
+
+    def check_spaces(self, observation_space: Any, action_space: Any, name: str) -> None:
+        actions = spaces.as_action_space(action_space)
+        if (actions.n, actions.start) != (self.action_space.n, self.action_space.start):
+            raise ValueError(f"{name} has actions {actions}, but the agent has {self.action_space}")
+        if not self.population.layout.matches(spaces.Layout(observation_space)):
+            raise ValueError(
+                f"{name} has observations {observation_space}, "
+                f"but the agent has {self.observation_space}"
+            )
+
+    def act(
+        self,
+        observation: Any,
+        mask: ArrayLike | None = None,
+        *,
+        key: Hashable = None,
+        active: ArrayLike | None = None,
+        greedy: bool = False,
+    ) -> Any:
+        """Draws an action, or with ``greedy`` takes the likeliest, which teaches nothing.
+
+        ``mask`` is true at the legal actions. ``key`` names this decision, so that others may be
+        made before its ``observe``. ``active`` marks the learners of a population that take part.
+        """
+        desk = self._desks.get(key)
+        if desk is None:
+            desk = self._spare_desks.pop() if self._spare_desks else self._new_desk()
+            action = desk.act(observation, mask, active, greedy)
+            self._desks[key] = desk
+        else:
+            if key is not None:
+                desk.check_free(key, active)
+            action = desk.act(observation, mask, active, greedy)
+        return action + self._first_action
+
+    def observe(
+        self,
+        reward: ArrayLike,
+        next_observation: Any,
+        terminated: ArrayLike = False,
+        truncated: ArrayLike = False,
+        *,
+        key: Hashable = None,
+        active: ArrayLike | None = None,
+        elapsed: ArrayLike = 1.0,
+    ) -> None:
+        """Learns from the outcome of the latest ``act`` with this ``key``.
+
+        What follows is discounted by gamma^elapsed. After termination, ``next_observation`` may be
+        None. Bad input raises, and changes nothing.
+        """
+        desk = self._desks.get(key)
+        if desk is None:
+            raise RuntimeError(
+                NO_ACTION if key is None else f"{NO_ACTION}, and none is waiting with key {key!r}"
+            )
+        stale = key is not None or len(self._desks) > 1 or len(self._spare_desks) > 0
+        desk.observe(
+            reward, next_observation, terminated, truncated, active, elapsed, self.frozen, stale
+        )
+        if key is not None and desk.is_done():
+            self._spare_desks.append(self._desks.pop(key))
+
+    def _new_desk(self) -> Desk:
+        track = self.track_type(self.population, self.population.size)
+        return SingleDesk(track) if self.learners is None else PopulationDesk(track)
+
+    def probs(self, observation: Any, mask: ArrayLike | None = None) -> Array:
+        """The policy at an observation: [actions], or [learners, actions]."""
+        return kernels.softmax(self.logits(observation), mask=mask)
+
+    def logits(self, observation: Any) -> Array:
+        """The logits behind ``probs``."""
+        logits: Array = self._plain(self._outputs_at(observation, False).logits.T.copy())
+        return logits
+
+    def value(self, observation: Any) -> Any:
+        """The critic's value of an observation: a float, or [learners]."""
+        return self._plain(self._outputs_at(observation, True).values.copy())
+
+    def _outputs_at(self, observation: Any, critic: bool) -> Samples:
+        population = self.population
+        batch = () if self.learners is None else (self.learners,)
+        vectors = population.layout.vectors(observation, batch, "observation")
+        owners = np.arange(population.size)
+        return population.outputs_at(vectors.reshape(population.size, -1), owners, critic)
+
+    def _plain(self, per_learner: Array) -> Any:
+        if self.learners is not None:
+            return per_learner
+        return per_learner.item() if per_learner.ndim == 1 else per_learner[0]
+
+    @property
+    def diverged(self) -> Any:
+        """Whether a learner met numbers that were not finite. If so, it has stopped learning."""
+        return self._plain(self.population.weights.diverged.copy())
+
+    @property
+    def weights(self) -> Array:
+        """A copy of the policy's weights: [features, actions], or [learners, features, actions]."""
+        weights: Array = self._plain(self.population.weights.policy_weights())
+        return weights
+
+    @property
+    def estimator(self) -> Any:
+        return self.population.options["estimator"]
+
+    @property
+    def gamma(self) -> Any:
+        return self._plain(self.population.numbers["gamma"].copy())
+
+    def __repr__(self) -> str:
+        options = self.population.options
+        shown = [name for name in RANGES if name in ("lr", "critic_lr", "gamma") or np.any(options.get(name))]
+        parts = [f"model={self.model}", f"critic={options['critic']!r}"]
+        if self.learners is None:
+            parts += [f"estimator={self.estimator!r}"]
+            parts += [f"{name}={self.population.numbers[name][0]:g}" for name in shown]
+        else:
+            parts += [f"learners={self.learners}"]
+        return f"{type(self).__name__}({', '.join(parts)})"

@@ -1,0 +1,225 @@
+"""Where ``act`` and ``observe`` meet a track. Everything is checked before anything is changed."""
+
+import abc
+import math
+from typing import Any
+
+import numpy as np
+
+from softpg import checks, kernels, spaces
+from softpg.agents.track import EVENTS, Track, events_in
+from softpg.lanes import Array
+
+# What the latest action of a learner is waiting for.
+IDLE, SAMPLED, GREEDY = range(3)
+
+NO_ACTION = "observe was called before act: each observe answers one act"
+
+
+class Desk(abc.ABC):
+    def __init__(self, track: Track) -> None:
+        self.track = track
+        self.exchange = track.exchange
+        self.layout = track.population.layout
+        self.waiting = np.zeros(track.batch.samples, np.uint8)
+        self.gamma = track.population.numbers["gamma"]
+
+    @abc.abstractmethod
+    def act(self, observation: Any, mask: Any, active: Any, greedy: bool) -> Any: ...
+
+    @abc.abstractmethod
+    def observe(
+        self,
+        reward: Any,
+        observation: Any,
+        terminated: Any,
+        truncated: Any,
+        active: Any,
+        elapsed: Any,
+        frozen: bool,
+        stale: bool,
+    ) -> None:
+        """``stale`` says that other decisions may have changed the weights since this one."""
+
+    def check_free(self, key: object, active: Any) -> None:
+        waiting = self.waiting if active is None else self.waiting[self._active(active)]
+        if (waiting == SAMPLED).any():
+            raise RuntimeError(f"key {key!r} names a decision that is still waiting for its observe")
+
+    def is_done(self) -> bool:
+        """Whether the desk holds nothing, and may serve another key."""
+        return not (self.waiting.any() or self.track.remembers)
+
+    def _active(self, active: Any) -> Array:
+        raise TypeError("active is for a population, but this agent was made without learners=")
+
+    def _best_actions(self) -> Array:
+        self.track.encode()
+        self.track.read()
+        mask = self.exchange.mask.T if self.exchange.masked else None
+        best: Array = kernels.log_softmax(self.track.now.logits.T, mask=mask).argmax(axis=1)
+        return best
+
+
+class SingleDesk(Desk):
+    """Plain values. Memory views write them several times faster than array indexing does."""
+
+    def __init__(self, track: Track) -> None:
+        super().__init__(track)
+        exchange = self.exchange
+        self._observation: Any = exchange.observations[:, 0]
+        self._reached: Any = exchange.reached[:, 0]
+        self._action = exchange.actions.data
+        self._reward: Any = exchange.rewards.data
+        self._terminated = exchange.terminated.data
+        self._truncated = exchange.truncated.data
+        self._discount = track.discounts.data
+        self._gamma = self.gamma.data
+        self._waiting = self.waiting.data
+        self._diverged = track.population.weights.diverged.data
+
+    def act(self, observation: Any, mask: Any, active: Any, greedy: bool) -> int:
+        vector = self.layout.vector(observation)
+        if active is not None:
+            self._active(active)
+        if mask is not None:
+            self.exchange.mask[:, 0] = spaces.legal_actions(mask, (len(self.exchange.mask),))
+        self.exchange.masked = mask is not None
+        self._waiting[0] = IDLE
+        self._observation[...] = vector
+        if greedy:
+            self._waiting[0] = GREEDY
+            return int(self._best_actions()[0])
+        if self.track.decide():
+            _refuse_diverged()
+        self._waiting[0] = SAMPLED
+        return self._action[0]
+
+    def observe(
+        self,
+        reward: Any,
+        observation: Any,
+        terminated: Any,
+        truncated: Any,
+        active: Any,
+        elapsed: Any,
+        frozen: bool,
+        stale: bool,
+    ) -> None:
+        waiting = self._waiting[0]
+        if waiting == IDLE:
+            raise RuntimeError(NO_ACTION)
+        reward = checks.reward("reward", reward)
+        if terminated is not False or truncated is not False:
+            terminated, truncated = _flag("terminated", terminated), _flag("truncated", truncated)
+        if not (type(elapsed) is float and 0 <= elapsed < math.inf):
+            elapsed = checks.real("elapsed", elapsed, 0)
+        if active is not None:
+            self._active(active)
+        if observation is not None or not terminated:
+            self._reached[...] = self.layout.vector(observation, "next_observation")
+        if frozen or waiting == GREEDY:
+            self._waiting[0] = IDLE
+            self.track.abandon(self.exchange.active)
+            return
+        self._reward[0] = reward
+        self._terminated[0] = terminated
+        self._truncated[0] = truncated
+        self._discount[0] = self._gamma[0] ** elapsed
+        if stale:
+            self.track.read()
+        self.track.learn(EVENTS[terminated][truncated])
+        self._waiting[0] = IDLE
+        if self._diverged[0]:
+            _refuse_diverged()
+
+
+def _flag(name: str, value: Any) -> bool:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    return bool(checks.shaped(name, checks.flags(name, value), ()))
+
+
+def _refuse_diverged() -> None:
+    raise FloatingPointError(
+        "the agent has diverged: its numbers stopped being finite, and it learns no more. "
+        "Lower lr or critic_lr, or scale the rewards and observations down"
+    )
+
+
+class PopulationDesk(Desk):
+    """Arrays whose first axis is the learner. Entries of learners not ``active`` are ignored."""
+
+    def __init__(self, track: Track) -> None:
+        super().__init__(track)
+        self._shape = (track.batch.samples,)
+        self.exchange.mask[:] = True
+
+    def _active(self, active: Any) -> Array:
+        if active is None:
+            return np.ones(self._shape, bool)
+        flags = checks.real_array("active", active)
+        if flags.dtype != bool:
+            raise TypeError(f"active must be one True or False per learner, got dtype {flags.dtype}")
+        return checks.shaped("active", flags, self._shape)
+
+    def _each(self, name: str, values: Any, active: Array, low: float = -math.inf) -> Array:
+        array = checks.shaped(name, checks.real_array(name, values), (), self._shape)
+        return checks.reals(name, np.where(active, array, 0), low)
+
+    def _flags(self, name: str, values: Any, active: Array) -> Array:
+        return checks.shaped(name, checks.flags(name, values), (), self._shape) & active
+
+    def act(self, observation: Any, mask: Any, active: Any, greedy: bool) -> Array:
+        exchange = self.exchange
+        active = self._active(active)
+        vectors = self.layout.vectors(observation, self._shape, "observation", active)
+        if mask is not None:
+            mask = spaces.legal_actions(mask, exchange.mask.T.shape, active).T
+            exchange.masked = True
+        if exchange.masked:
+            np.copyto(exchange.mask, True if mask is None else mask, where=active)
+        np.copyto(exchange.observations, vectors.T, where=active)
+        exchange.active[:] = active
+        self.waiting[active] = IDLE
+        if not greedy:
+            self.track.decide()
+        actions = self._best_actions() if greedy else exchange.actions
+        self.waiting[active] = GREEDY if greedy else SAMPLED
+        return np.where(active, actions, 0).astype(np.int64)
+
+    def observe(
+        self,
+        reward: Any,
+        observation: Any,
+        terminated: Any,
+        truncated: Any,
+        active: Any,
+        elapsed: Any,
+        frozen: bool,
+        stale: bool,
+    ) -> None:
+        exchange = self.exchange
+        active = self._active(active)
+        if (idle := active & (self.waiting == IDLE)).any():
+            raise RuntimeError(f"{NO_ACTION} (learner {idle.argmax()})")
+        exchange.rewards[:] = self._each("reward", reward, active)
+        exchange.terminated[:] = terminated = self._flags("terminated", terminated, active)
+        exchange.truncated[:] = truncated = self._flags("truncated", truncated, active)
+        self.track.discounts[:] = self._discounts(self._each("elapsed", elapsed, active, 0))
+        if observation is not None or (active & ~terminated).any():
+            vectors = self.layout.vectors(observation, self._shape, "next_observation", active)
+            np.copyto(exchange.reached, vectors.T, where=active)
+        exchange.active[:] = learning = active & (self.waiting == SAMPLED) & (not frozen)
+        self.track.abandon(active & ~learning)
+        if stale:
+            self.track.read()
+        self.track.learn(events_in(terminated & learning, truncated & learning))
+        self.waiting[active] = IDLE
+
+    def _discounts(self, elapsed: Array) -> Array:
+        """Python's own power, as NumPy's may round otherwise than a single agent's does."""
+        discounts = self.gamma.copy()
+        timed = np.flatnonzero(elapsed != 1)
+        discounts[timed] = list(map(pow, self.gamma[timed].tolist(), elapsed[timed].tolist()))
+        return discounts

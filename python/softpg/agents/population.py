@@ -1,0 +1,103 @@
+"""What N learners are made of: hyperparameters, weights, critic, estimators and random streams."""
+
+from typing import Any
+
+import numpy as np
+
+from softpg import checks, critics, kernels, lanes, memory, streams
+from softpg.estimators import Estimators
+from softpg.lanes import Array, Batch, Kernel
+from softpg.mdp import FiniteMDP
+from softpg.models import Model, Samples, Weights
+from softpg.models.linear_map import LinearMap
+from softpg.spaces import Layout
+
+# The numeric options, which may differ between learners, and their ranges.
+RANGES = {
+    "lr": (0, np.inf),
+    "critic_lr": (0, np.inf),
+    "critic_init": (-np.inf, np.inf),
+    "gamma": (0, 1),
+    "entropy": (0, np.inf),
+    "log_barrier": (0, np.inf),
+}
+
+# Policies are tabulated for this many (learner, state, action) triples at a time.
+_TABLE_ENTRIES = 2**18
+
+
+class Population:
+    def __init__(
+        self, layout: Layout, choices: int, size: int, model: Model, options: dict[str, Any]
+    ) -> None:
+        self.layout = layout
+        self.choices = choices
+        self.size = size
+        self.options = options
+        self.coder = model.coder(layout)
+        memory.require(
+            size * self.step_bytes, f"the buffers of {size:,} learners", "Use fewer learners."
+        )
+        self.numbers = {name: self.per_learner(name, options[name]) for name in RANGES if name in options}
+        self.estimators = Estimators(
+            options["estimator"], size, self.numbers["entropy"], self.numbers["log_barrier"]
+        )
+        self.weights: Weights = LinearMap(self.coder, self._initial_outputs())
+        self.critic = self._critic(options["critic"])
+        self.streams = streams.from_seed(options["seed"], size)
+        self.nursery = streams.spawn(self.streams)
+        """The parents of further streams, such as those of environments."""
+
+    @property
+    def step_bytes(self) -> int:
+        """About how much memory one learner's step goes through, apart from its weights."""
+        return 8 * (6 * self.choices + 3 * self.layout.size + 3 * self.coder.active + 32)
+
+    def per_learner(self, name: str, value: object) -> Array:
+        array = checks.reals(name, value, *RANGES[name])
+        return lanes.line(self.size, fill=checks.stretched(name, array, (self.size,)))
+
+    def _initial_outputs(self) -> Array:
+        logits = checks.reals("logits_init", self.options["logits_init"], -1e300, 1e300)
+        logits = checks.stretched("logits_init", logits, (self.size, self.choices))
+        values = self.numbers["critic_init"] * (self.options["critic"] is not None)
+        return np.column_stack([logits - logits.mean(axis=1, keepdims=True), values])
+
+    def _critic(self, name: str | None) -> critics.Critic:
+        if name == "learned":
+            return critics.LearnedCritic(self.weights, self.numbers["critic_lr"])
+        if name == "exact":
+            return critics.ExactCritic(self.exact_values, self.size)
+        return critics.Critic()
+
+    def samples(self, batch: Batch) -> Samples:
+        return Samples.empty(batch, self.coder, self.choices)
+
+    def reader(self, samples: Samples, observations: Array) -> Kernel:
+        """Binds the step that fills logits and values, for samples whose features are in place."""
+        return lanes.in_turn(self.weights.reader(samples), self.critic.valuer(samples, observations))
+
+    def outputs_at(self, vectors: Array, owners: Array, critic: bool = True) -> Samples:
+        """Evaluates learner ``owners[i]`` at observation ``vectors[i]``."""
+        samples = self.samples(Batch.of(owners, self.size))
+        observations = np.ascontiguousarray(vectors.T, np.float64)
+        self.coder.encoder(samples, observations)()
+        (self.reader(samples, observations) if critic else self.weights.reader(samples))()
+        return samples
+
+    def exact_values(self, mdp: FiniteMDP, learners: Array, swapped: Array) -> Array:
+        """[learners, states]: the true values of these learners' policies."""
+        states = np.arange(mdp.states) + mdp.first_state
+        values = np.empty((len(learners), mdp.states))
+        stride = max(1, _TABLE_ENTRIES // (mdp.states * self.choices))
+        for start in range(0, len(learners), stride):
+            part = slice(start, start + stride)
+            chosen = learners[part]
+            vectors = np.tile(states, len(chosen))[:, None]
+            samples = self.outputs_at(vectors, np.repeat(chosen, mdp.states), critic=False)
+            logits = samples.logits.T.reshape(len(chosen), mdp.states, self.choices)
+            if swapped[part].any():
+                logits = np.where(swapped[part, None, None], logits[..., ::-1], logits)
+            probs = kernels.softmax(logits, mask=mdp.mask)
+            values[part] = mdp.population_values(probs, self.numbers["gamma"][chosen])
+        return values

@@ -1,0 +1,75 @@
+"""REINFORCE with a baseline."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from softpg import checks, lanes
+from softpg.agents.agent import Agent
+from softpg.agents.population import Population
+from softpg.agents.track import SOME_ENDED, SOME_TRUNCATED, Track
+from softpg.agents.trajectories import Trajectories
+from softpg.lanes import Array
+
+
+class _Episodic(Track):
+    def __init__(self, population: Population, copies: int) -> None:
+        super().__init__(population, copies)
+        self.terms = lanes.line(copies)
+        self.trajectories = Trajectories(self.now, self.terms, self.discounts)
+
+    def learn(self, events: int) -> None:
+        exchange = self.exchange
+        self.terms[:] = exchange.rewards
+        if events & SOME_TRUNCATED:
+            self._bootstrap(exchange.truncated & ~exchange.terminated)
+        self.trajectories.append()
+        self.age_weights()
+        if events & SOME_ENDED:
+            self._update(((exchange.terminated | exchange.truncated) & exchange.active).nonzero()[0])
+
+    def _bootstrap(self, cut: Array) -> None:
+        """A time limit is not the end of the task, so the critic stands in for the rest."""
+        self.encode_later()
+        self.read_later()
+        self.terms[cut] += self.discounts[cut] * self.later.values[cut]
+
+    def _update(self, finished: Array) -> None:
+        steps, to_go = self.trajectories.recall(finished)
+        lengths = self.trajectories.lengths[finished]
+        self.trajectories.lengths[finished] = 0
+        returns = to_go
+        if self.population.options["returns"] == "episode":
+            returns = to_go[lengths.cumsum() - lengths].repeat(lengths)
+        directions = np.empty(steps.outputs.shape)
+        np.subtract(returns, steps.values, out=directions[-1])
+        self.actor_step(steps, directions)()
+        self.population.critic.fitter(steps, to_go)()
+
+    def abandon(self, samples: Array) -> None:
+        super().abandon(samples)
+        self.trajectories.lengths[samples] = 0
+
+    def bytes_for(self, episode_steps: float) -> int:
+        return int(episode_steps * self.trajectories.step_bytes)
+
+    @property
+    def remembers(self) -> bool:
+        return bool(self.trajectories.lengths.any())
+
+
+class Reinforce(Agent):
+    """Learns when an episode ends, from δ_t = G_t - b(s_t), with step t weighted by γ^t.
+
+    G_t is the reward-to-go. With ``returns="episode"`` it is the whole return G_0, which carries
+    that weight already. Every step's gradient uses the policy and critic that chose it; the critic
+    then moves toward each reward-to-go in time order. ``Agent`` describes the other options.
+    """
+
+    track_type = _Episodic
+    step_sizes: ClassVar = {"Tabular": (0.1, 0.1), "Tiles": (0.01, 0.1), "Linear": (0.002, 0.01)}
+    own_options: ClassVar = {"returns": "to_go"}
+
+    def _settle(self, options: dict[str, Any]) -> None:
+        to_go = checks.one_of("returns", options["returns"], ("to_go", "episode")) == "to_go"
+        options["discount_updates"] = to_go and options["discount_updates"] is not False

@@ -1,0 +1,110 @@
+"""A track is a batch of ongoing episodes: their buffers, and the steps bound to those."""
+
+import abc
+
+from softpg import _core, lanes, streams
+from softpg.agents.population import Population
+from softpg.lanes import Array, Batch, Exchange, Kernel
+from softpg.models import Samples
+
+SOME_ENDED = _core.SOME_ENDED
+SOME_TRUNCATED = _core.SOME_TRUNCATED
+SOME_UNTERMINATED = _core.SOME_UNTERMINATED
+
+EVENTS = (
+    (SOME_UNTERMINATED, SOME_UNTERMINATED | SOME_ENDED | SOME_TRUNCATED),
+    (SOME_ENDED, SOME_ENDED | SOME_TRUNCATED),
+)
+"""The events of one sample, as EVENTS[terminated][truncated]."""
+
+
+def events_in(terminated: Array, truncated: Array) -> int:
+    some_truncated = truncated.any()
+    return (
+        (SOME_ENDED if some_truncated or terminated.any() else 0)
+        | (SOME_TRUNCATED if some_truncated else 0)
+        | (0 if terminated.all() else SOME_UNTERMINATED)
+    )
+
+
+class Track(abc.ABC):
+    """One episode per learner or, for a single learner, ``copies`` of them.
+
+    A step is: fill ``exchange.observations``, ``decide``, fill in what happened, ``learn``.
+    """
+
+    def __init__(self, population: Population, copies: int) -> None:
+        self.population = population
+        shared = copies != population.size
+        owners = lanes.line(copies, "int32") if shared else None
+        self.batch = batch = Batch(copies, lanes.line(copies, bool, True), owners, population.size)
+        self.now = now = population.samples(batch)
+        self.later = later = population.samples(batch)
+        now.weights[:] = 1
+        self.exchange = exchange = Exchange(
+            batch, population.layout.size, now.actions, population.choices
+        )
+        self.entropy = lanes.line(copies)
+        self.discounts = lanes.line(copies, fill=batch.per_sample(population.numbers["gamma"]))
+        self.weighted: bool = population.options["discount_updates"]
+
+        self.encode = population.coder.encoder(now, exchange.observations)
+        self.read = population.reader(now, exchange.observations)
+        self.encode_later = population.coder.encoder(later, exchange.reached)
+        self.read_later = population.reader(later, exchange.reached)
+        draws = streams.spawn(population.nursery, copies) if shared else population.streams
+        self._choosers = [self._chooser(draws, mask) for mask in (None, exchange.mask)]
+        self.age_weights = self._ager() if self.weighted else lanes.nothing
+
+    def _chooser(self, draws: Array, mask: Array | None) -> Kernel:
+        return _core.choose(
+            batch=self.batch,
+            logits=self.now.logits,
+            mask=mask,
+            streams=draws,
+            probs=self.now.probs,
+            entropy=self.entropy,
+            actions=self.now.actions,
+        )
+
+    def _ager(self) -> Kernel:
+        return _core.discount(
+            batch=self.batch,
+            discounts=self.discounts,
+            terminated=self.exchange.terminated,
+            truncated=self.exchange.truncated,
+            weights=self.now.weights,
+        )
+
+    def decide(self) -> int:
+        """Draws actions. Returns 1 if some policy is NaN."""
+        self.encode()
+        self.read()
+        return self._choosers[self.exchange.masked]()  # type: ignore[no-any-return]
+
+    @abc.abstractmethod
+    def learn(self, events: int) -> None:
+        """Learns from the step. ``events`` says what happened anywhere, as SOME_* bits."""
+
+    def abandon(self, samples: Array) -> None:
+        """Forgets the episodes under way in these samples, given as a mask."""
+        self.now.weights[samples] = 1
+
+    def bytes_for(self, episode_steps: float) -> int:
+        """What one sample stores of an episode this long."""
+        return 0
+
+    @property
+    def remembers(self) -> bool:
+        """Whether an episode under way has left something here that later steps need."""
+        return self.weighted and bool((self.now.weights != 1).any())
+
+    def actor_step(self, samples: Samples, directions: Array, with_critic: bool = False) -> Kernel:
+        """Binds the update for the advantages in the last line of ``directions``."""
+        population = self.population
+        critic_lr = population.critic.rates if with_critic else None
+        return lanes.in_turn(
+            population.estimators.estimator(samples, directions[-1], directions[:-1], self.weighted),
+            population.weights.ascender(samples, directions, population.numbers["lr"], critic_lr),
+            population.critic.watcher(samples),
+        )

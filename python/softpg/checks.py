@@ -1,0 +1,103 @@
+"""Checks of options, with errors that name the option, the requirement and the value."""
+
+import difflib
+import math
+import numbers
+import reprlib
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+T = TypeVar("T")
+
+
+def suggestion(name: object, known: Collection[object]) -> str:
+    """A sentence that offers the nearest known name, or nothing."""
+    by_lower = {str(option).lower(): option for option in known}
+    close = difflib.get_close_matches(str(name).lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
+
+
+def one_of(name: str, value: T, known: Collection[object]) -> T:
+    if not (value is None or isinstance(value, str)) or value not in known:
+        listed = ", ".join(map(repr, known))
+        raise ValueError(
+            f"{name} must be one of {listed}, got {reprlib.repr(value)}.{suggestion(value, known)}"
+        )
+    return value
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def whole(name: str, value: Any, low: int = 1, high: int = 2**53) -> int:
+    """An integer in [low, high]. A float such as 1e6 will do."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
+        raise TypeError(f"{name} must be a whole number, got {value!r}")
+    number = math.floor(value)
+    if not low <= number <= high:
+        limits = f"at least {low}" if number < low else f"at most {high:,}"
+        raise ValueError(f"{name} must be {limits}, got {value!r}")
+    return number
+
+
+def reals(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> NDArray[Any]:
+    """A new float64 array of finite numbers in [low, high]."""
+    array = real_array(name, value).astype(np.float64)
+    wrong = ~(np.isfinite(array) & (array >= low) & (array <= high))
+    if wrong.any():
+        limits = f" and at least {low:g}" if low > -math.inf else ""
+        limits = f" and from {low:g} to {high:g}" if high < math.inf else limits
+        raise ValueError(f"{name} must be finite{limits}, got {array[wrong][0]}")
+    return array
+
+
+def real_array(name: str, value: object) -> NDArray[Any]:
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} cannot be read as an array: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be a number or numbers, got {reprlib.repr(value)}")
+    return array
+
+
+def real(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
+    return float(shaped(name, reals(name, value, low, high), ()))
+
+
+def reward(name: str, value: Any) -> float:
+    """``real``, made quick for what is called at every step."""
+    if isinstance(value, (float, int)) and -1e308 < value < 1e308:
+        return value
+    return real(name, value)
+
+
+def flags(name: str, value: object) -> NDArray[np.bool_]:
+    array = real_array(name, value)
+    converted = array.astype(bool, copy=False)
+    if array.dtype != bool and (array != converted).any():
+        odd = array[array != converted][0]
+        raise ValueError(f"{name} must be true or false, or 0 or 1, got {odd}")
+    return converted
+
+
+def shaped(name: str, array: NDArray[Any], *shapes: tuple[int, ...]) -> NDArray[Any]:
+    """The array, if it has one of these shapes."""
+    if array.shape not in shapes:
+        wanted = " or ".join(
+            dict.fromkeys(f"of shape {shape}" if shape else "a single value" for shape in shapes)
+        )
+        raise ValueError(f"{name} must be {wanted}, got shape {array.shape}")
+    return array
+
+
+def stretched(name: str, array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    """A new array of the given shape, from one whose shape is that or an end of it."""
+    ends = [shape[start:] for start in range(len(shape), -1, -1)]
+    return np.broadcast_to(shaped(name, array, *ends), shape).copy()

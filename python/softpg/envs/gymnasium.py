@@ -1,0 +1,141 @@
+"""The native simulators behind Gymnasium's two interfaces."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.error import ResetNeeded
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from softpg import checks, lanes, streams
+from softpg.envs.simulator import Simulator
+from softpg.envs.tasks import TASKS
+from softpg.lanes import Array, Batch, Exchange
+from softpg.spaces import Layout
+
+
+class _Copies:
+    """A simulator with its own buffers, in the spaces' types."""
+
+    def __init__(self, name: str, count: int, options: dict[str, Any]) -> None:
+        self._arguments = name, count, dict(options)
+        checks.one_of("render_mode", options.pop("render_mode", None), [None])
+        self.task = task = TASKS[name].make(**options)
+        self.actions = Layout(task.action_space)
+        self.exchange = Exchange(
+            Batch(count, lanes.line(count, bool, True), None, count),
+            Layout(task.observation_space).size,
+            lanes.line(count, np.int32),
+            0,
+        )
+        self.streams = lanes.lines(2, count, np.uint64)
+        self.simulator = Simulator(task, self.exchange, self.streams)
+
+    def reset(self, seed: object) -> None:
+        """A seed starts a new run, so it also winds back the clock that ``swap_actions_at`` reads."""
+        if seed is not None:
+            self.streams[:] = streams.from_seed(seed, self.streams.shape[1])
+            self.simulator.clock[:] = 0
+        self.exchange.active[:] = True
+        self.simulator.restart()
+
+    @property
+    def started(self) -> bool:
+        return bool(self.streams[0, 0] or self.streams[1, 0])
+
+    def step(self, actions: Any) -> None:
+        if not self.started:
+            raise ResetNeeded("step was called before reset")
+        self.exchange.actions[:] = actions
+        self.simulator.step()
+
+    def observations(self, lines: Array) -> Array:
+        space = self.task.observation_space
+        return lines.T.astype(space.dtype, order="C").reshape(-1, *(space.shape or ()))
+
+    def _arrays(self) -> list[Array]:
+        simulator, exchange = self.simulator, self.exchange
+        own = [simulator.state, simulator.clock, simulator.age, self.streams]
+        return [*own, exchange.active, exchange.observations]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Copies, self._arguments, self._arrays()
+
+    def __setstate__(self, arrays: list[Array]) -> None:
+        for array, saved in zip(self._arrays(), arrays, strict=True):
+            array[...] = saved
+
+
+class NativeEnv(gymnasium.Env[Any, Any]):
+    """One copy of a task. Its time limit is the wrapper that ``gymnasium.make`` adds."""
+
+    def __init__(self, task: str, **options: Any) -> None:
+        self._copies = _Copies(task, 1, {"max_episode_steps": -1, **options})
+        self.task = self._copies.task
+        self.observation_space = self.task.observation_space
+        self.action_space = self.task.action_space
+
+    @property
+    def simulator(self) -> Simulator:
+        return self._copies.simulator
+
+    @property
+    def state(self) -> Array:
+        return self.simulator.state[:, 0].copy()
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        self.simulator.state[:, 0] = checks.reals("state", state)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        fresh = seed is not None or not self._copies.started
+        self._copies.reset(int(self.np_random.integers(2**63)) if fresh else None)
+        return self._copies.observations(self._copies.exchange.observations)[0], {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        copies, exchange = self._copies, self._copies.exchange
+        copies.step(copies.actions.vector(action, "action"))
+        flags = exchange.terminated.item(), exchange.truncated.item()
+        return copies.observations(exchange.reached)[0], exchange.rewards.item(), *flags, {}
+
+
+class NativeVectorEnv(VectorEnv):  # type: ignore[type-arg]
+    """``num_envs`` copies of a task. Each resets in the call after its episode ends."""
+
+    def __init__(self, task: str, num_envs: int = 1, **options: Any) -> None:
+        self.num_envs = checks.whole("num_envs", num_envs, high=2**27)
+        self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP, "render_modes": []}
+        self._copies = _Copies(task, self.num_envs, options)
+        self.task = self._copies.task
+        self.single_observation_space = self.task.observation_space
+        self.single_action_space = self.task.action_space
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+
+    @property
+    def simulator(self) -> Simulator:
+        return self._copies.simulator
+
+    def reset(
+        self, *, seed: Any = None, options: dict[str, Any] | None = None
+    ) -> tuple[Array, dict[str, Any]]:
+        if np.ndim(seed) == 0:
+            super().reset(seed=seed)
+        if seed is None and not self._copies.started:
+            seed = int(self.np_random.integers(2**63))
+        self._copies.reset(seed)
+        return self._copies.observations(self._copies.exchange.observations), {}
+
+    def step(self, actions: Any) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
+        copies, exchange = self._copies, self._copies.exchange
+        copies.step(copies.actions.vectors(actions, (self.num_envs,), "actions")[:, 0])
+        # A copy whose episode has just ended was restarted at once, and sits this call out.
+        active = exchange.active.copy()
+        terminated, truncated = exchange.terminated & active, exchange.truncated & active
+        exchange.active[:] = ~(terminated | truncated)
+        observations = copies.observations(np.where(active, exchange.reached, exchange.observations))
+        return observations, np.where(active, exchange.rewards, 0), terminated, truncated, {}

@@ -1,0 +1,37 @@
+"""A batch of copies of a native task."""
+
+import functools
+
+from softpg import lanes
+from softpg.envs.tasks import Task
+from softpg.lanes import Array, Exchange
+
+
+class Simulator:
+    """Steps the exchange's active copies, and restarts each as its episode ends."""
+
+    def __init__(self, task: Task, exchange: Exchange, streams: Array) -> None:
+        self.task = task
+        copies = exchange.batch.samples
+        self.state = lanes.lines(task.state_size, copies)
+        self.clock = lanes.line(copies)
+        self.age = lanes.line(copies)
+        parameters = task.parameters
+        exchange.masked = parameters.get("legal") is not None
+        bind = functools.partial(
+            type(task).kernel,
+            streams=streams,
+            state=self.state,
+            clock=self.clock,
+            age=self.age,
+            max_episode_steps=float(task.max_episode_steps),
+            swap_actions_at=float(task.swap_actions_at),
+            **vars(exchange),
+            **parameters,
+        )
+        self.step = bind(restart=False)
+        self.restart = bind(restart=True)
+
+    def swapped(self) -> Array:
+        """Where the next action will be reversed."""
+        return self.clock >= self.task.swap_actions_at

@@ -1,0 +1,86 @@
+"""What every model provides, and the samples that it works on."""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from softpg import lanes
+from softpg.lanes import Array, Batch, Kernel
+from softpg.spaces import Layout
+
+
+@dataclasses.dataclass(frozen=True)
+class Coder:
+    """Turns observations into ``active`` features each, out of ``height``."""
+
+    height: int
+    active: int
+    encoder: Callable[["Samples", Array], Kernel]
+    """Binds the step that fills the samples' features from [size, samples] observations."""
+    valued: bool = False
+    """Whether features have values of their own. Otherwise each is ``scale``."""
+    scale: float = 1.0
+    constant: slice = dataclasses.field(default_factory=lambda: slice(-1, None))
+    """Features of which every observation has exactly one, at ``scale``."""
+
+
+class Samples:
+    """A batch of decisions. Its fields are lines of two arrays, so it is stored as a whole."""
+
+    def __init__(self, batch: Batch, reals: Array, integers: Array, choices: int) -> None:
+        self.batch = batch
+        self.reals = reals
+        self.integers = integers
+        self.outputs = reals[: choices + 1]
+        self.logits = reals[:choices]
+        self.values = reals[choices]
+        self.probs = reals[choices + 1 : 2 * choices + 1]
+        self.weights = reals[2 * choices + 1]
+        """What each sample's gradient is multiplied by, such as gamma^t."""
+        self.feature_values = reals[2 * choices + 2 :]
+        self.actions = integers[0]
+        self.rows = integers[1:]
+
+    @classmethod
+    def empty(cls, batch: Batch, coder: Coder, choices: int) -> "Samples":
+        reals = lanes.lines(2 * choices + 2 + coder.valued * coder.active, batch.samples)
+        return cls(batch, reals, lanes.lines(1 + coder.active, batch.samples, np.int32), choices)
+
+
+class Weights(abc.ABC):
+    """A population's parameters. Each method binds a step to the samples' buffers."""
+
+    coder: Coder
+    bytes_per_learner: int
+    diverged: Array
+    """The learners that met a step that was not finite. Their weights no longer change."""
+
+    @abc.abstractmethod
+    def policy_weights(self) -> Array:
+        """A copy of the weights behind the logits, with the learner as the first axis."""
+
+    @abc.abstractmethod
+    def reader(self, samples: Samples) -> Kernel:
+        """Fills the samples' logits and values from their features."""
+
+    @abc.abstractmethod
+    def ascender(
+        self, samples: Samples, directions: Array, lr: Array, critic_lr: Array | None
+    ) -> Kernel:
+        """Steps along [actions + 1, samples] directions in output space, summed per learner.
+
+        The last line is for the value, which stays as it is if ``critic_lr`` is None.
+        """
+
+    @abc.abstractmethod
+    def regressor(self, samples: Samples, targets: Array, critic_lr: Array) -> Kernel:
+        """Moves the value of each sample toward its target."""
+
+
+class Model(abc.ABC):
+    """A kind of model. It holds no weights, so agents may share one."""
+
+    @abc.abstractmethod
+    def coder(self, layout: Layout) -> Coder: ...

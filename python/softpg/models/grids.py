@@ -1,0 +1,117 @@
+"""Tables and tile coding. Both find an observation's cell in one or more grids."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from softpg import _core, checks
+from softpg.lanes import Array, Kernel
+from softpg.models.base import Coder, Model, Samples
+from softpg.spaces import Layout
+
+
+def is_bounded(low: Array, high: Array) -> Array:
+    """Many environments write "no bound" as the largest float32."""
+    return (np.abs(low) < 1e30) & (np.abs(high) < 1e30)
+
+
+@dataclasses.dataclass(frozen=True)
+class Grids:
+    """In grid k, x[d] is in cell floor(clip((x[d] - low[d])·scale[d], 0, top[d]) + offsets[k, d])."""
+
+    low: Array
+    scale: Array
+    top: Array
+    cells: Array
+    offsets: Array
+
+    @property
+    def size(self) -> int:
+        """The cells of one grid."""
+        return math.prod(int(count) for count in self.cells)
+
+    def __call__(self, samples: Samples, observations: Array) -> Kernel:
+        count = len(self.offsets)
+        samples.rows[count:] = count * self.size  # The bias, if there is one.
+        return _core.locate(
+            batch=samples.batch,
+            observations=observations,
+            first_rows=np.arange(count, dtype=float) * self.size,
+            rows=samples.rows[:count],
+            **vars(self),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Tabular(Model):
+    """A row of logits and a value for each discrete observation."""
+
+    def coder(self, layout: Layout) -> Coder:
+        if not layout.discrete.all():
+            raise ValueError(
+                f"model Tabular needs discrete observations, got {layout.space}: use Tiles or Linear"
+            )
+        cells = layout.high - layout.low + 1
+        grids = Grids(layout.low, np.ones(layout.size), cells - 1, cells, np.zeros((1, layout.size)))
+        return Coder(grids.size, 1, grids, constant=slice(None))
+
+
+@dataclasses.dataclass(frozen=True)
+class Tiles(Model):
+    """Tile coding: ``tilings`` shifted grids with ``tiles`` cells from ``low`` to ``high``.
+
+    ``tiles``, ``low`` and ``high`` are one number, or one for each real number of an observation.
+    The bounds default to the space's, and what lies past them is in the edge tile. Discrete parts
+    of an observation are never blurred. With the bias, tilings + 1 features are active, each at
+    1 / (tilings + 1).
+    """
+
+    tiles: int | Sequence[int] = 4
+    tilings: int = 8
+    low: float | Sequence[float] | None = None
+    high: float | Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        tiles = checks.real_array("tiles", self.tiles)
+        counts = tuple(checks.whole("tiles", count) for count in tiles.ravel().tolist())
+        plain: dict[str, object] = {
+            "tiles": counts if tiles.ndim else counts[0],
+            "tilings": checks.whole("tilings", self.tilings, high=4096),
+        }
+        for name in ("low", "high"):
+            if getattr(self, name) is not None:
+                bound = checks.reals(name, getattr(self, name))
+                plain[name] = tuple(bound.ravel().tolist()) if bound.ndim else float(bound)
+        vars(self).update(plain)
+
+    def coder(self, layout: Layout) -> Coder:
+        real = ~layout.discrete
+        low, high = self._bounds(layout)
+        tiles = checks.stretched("tiles", np.array(self.tiles), low[real].shape)
+        scale, cells = np.ones(layout.size), high - low + 1
+        scale[real], cells[real] = tiles / (high - low)[real], tiles + 1
+        # Shifts in the ratio 1, 3, 5, ... keep the tilings off the diagonal.
+        offsets = np.zeros((self.tilings, layout.size))
+        shifts = np.outer(np.arange(self.tilings), 2 * np.arange(real.sum()) + 1)
+        offsets[:, real] = shifts % self.tilings / self.tilings
+        # The upper bound belongs to the last tile, rather than starting one that nothing else is in.
+        grids = Grids(low, scale, cells - 1 - 1e-6 * real, cells, offsets)
+        active = self.tilings + 1
+        return Coder(self.tilings * grids.size + 1, active, grids, scale=1 / active)
+
+    def _bounds(self, layout: Layout) -> tuple[Array, Array]:
+        real = ~layout.discrete
+        low, high = layout.low.copy(), layout.high.copy()
+        for name, bound, given in (("low", low, self.low), ("high", high, self.high)):
+            if given is not None:
+                bound[real] = checks.stretched(name, np.array(given), bound[real].shape)
+        if not is_bounded(low, high).all():
+            raise ValueError(
+                f"Tiles needs finite bounds, but the space runs from {low} to {high}: "
+                "pass the range that matters as Tiles(low=..., high=...)"
+            )
+        if not (low < high)[real].all():
+            raise ValueError(f"Tiles needs low < high in every dimension, got {low} and {high}")
+        return low, high

@@ -1,0 +1,78 @@
+"""Linear models, on the observation itself or on a user's features of it."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from softpg import checks
+from softpg.lanes import Array, Kernel
+from softpg.models.base import Coder, Model, Samples
+from softpg.spaces import Layout
+
+
+@dataclasses.dataclass(frozen=True)
+class Linear(Model):
+    """Logits and a value that are linear in the observation, with a bias.
+
+    Discrete parts are one-hot encoded. ``features``, if given, maps one observation to the vector
+    to use in its place. It is called once on the middle of the space, to find that vector's size.
+    """
+
+    features: Callable[[Any], ArrayLike] | None = None
+
+    def __post_init__(self) -> None:
+        if self.features is not None and not callable(self.features):
+            raise TypeError(f"features must be a function of one observation, got {self.features!r}")
+
+    def coder(self, layout: Layout) -> Coder:
+        if self.features is None:
+            return plain_coder(layout)
+        return _custom_coder(layout, self.features)
+
+
+def plain_coder(layout: Layout) -> Coder:
+    """One active feature for each number of an observation, then the bias."""
+    real, discrete = np.flatnonzero(~layout.discrete), np.flatnonzero(layout.discrete)
+    sizes = np.ones(layout.size, np.int64)
+    sizes[discrete] = (layout.high - layout.low + 1)[discrete]
+    first_rows = np.append(0, np.cumsum(sizes))
+    shifts = (first_rows[discrete] - layout.low[discrete])[:, None]
+
+    def encoder(samples: Samples, observations: Array) -> Kernel:
+        samples.rows[:] = first_rows[:, None]
+        samples.feature_values[:] = 1
+        values = samples.feature_values[:-1]
+
+        def encode_mixed() -> None:
+            values[real] = observations[real]
+            cells = observations[discrete].clip(layout.low[discrete, None], layout.high[discrete, None])
+            samples.rows[discrete] = cells + shifts
+
+        return encode_mixed if len(discrete) else lambda: values.__setitem__(..., observations)
+
+    return Coder(int(first_rows[-1]) + 1, layout.size + 1, encoder, valued=True)
+
+
+def _custom_coder(layout: Layout, features: Callable[[Any], ArrayLike]) -> Coder:
+    name = "the result of features"
+    middle = (layout.low.clip(-1e30) + layout.high.clip(max=1e30)) / 2
+    middle = np.where(np.abs(middle) < 1e29, middle, np.clip(0, layout.low, layout.high))
+    probe = layout.observation(np.where(layout.discrete, np.floor(middle), middle))
+    size = checks.real_array(name, features(probe)).size
+
+    def encoder(samples: Samples, observations: Array) -> Kernel:
+        samples.rows[:] = np.arange(size + 1)[:, None]
+        samples.feature_values[:] = 1
+        count, active = samples.batch.samples, samples.batch.active
+
+        def encode() -> None:
+            for sample in range(count) if active is None else np.flatnonzero(active):
+                vector = checks.reals(name, features(layout.observation(observations[:, sample])))
+                samples.feature_values[:-1, sample] = checks.shaped(name, vector.ravel(), (size,))
+
+        return encode
+
+    return Coder(size + 1, size + 1, encoder, valued=True)

@@ -1,0 +1,76 @@
+"""The rollout loop, which ``train`` and sweeps share."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from softpg import checks, streams
+from softpg.agents import Agent
+from softpg.agents.track import Track
+from softpg.lanes import Kernel
+from softpg.rollout.sources import Source
+
+_SECONDS_PER_TICK = 0.05
+
+
+class Budget(NamedTuple):
+    amount: int
+    unit: str
+    """"step" or "episode"."""
+
+    @classmethod
+    def of(cls, steps: int | None, episodes: int | None) -> "Budget":
+        if (steps is None) == (episodes is None):
+            raise ValueError(f"give either steps or episodes, got {steps=} and {episodes=}")
+        if steps is None:
+            return cls(checks.whole("episodes", episodes), "episode")
+        return cls(checks.whole("steps", steps), "step")
+
+
+def begin(agent: Agent, source: Source) -> Track:
+    """Resets the environments, and joins them to a new track of the agent's."""
+    population = agent.population
+    agent.check_spaces(source.observation_space, source.action_space, "env")
+    if agent.learners not in (None, source.copies):
+        raise ValueError(
+            f"a population of {agent.learners} needs as many copies of env, got {source.copies}: "
+            "pass an id, or a vector environment of that size"
+        )
+    if population.options["critic"] == "exact":
+        mdp = population.options["mdp"] or source.mdp()
+        if mdp is None:
+            raise ValueError('critic="exact" needs a finite MDP, and env is not known to be one')
+        agent.attach(mdp, source.swapped)
+    track = agent.track_type(population, source.copies)
+    source.start(track.exchange, streams.spawn(population.nursery, source.copies // population.size))
+    return track
+
+
+def run(
+    track: Track,
+    source: Source,
+    record: Kernel,
+    tick: Callable[[], object],
+    *,
+    learning: bool = True,
+    longest_run: int = 2**30,
+) -> None:
+    """Steps until no copy is running. ``tick`` is called every so often, and at the end."""
+    decide, step, prepare, running = track.decide, source.step, source.prepare, source.running
+    learn = track.learn if learning else id
+    steps = 1
+    while running.any():
+        started = time.perf_counter()
+        with np.errstate(all="ignore"):  # A diverged learner is flagged, not warned about.
+            for _ in range(steps):
+                if prepare is not None:
+                    prepare()
+                decide()
+                learn(step())
+                if not record() and not running.any():
+                    break
+        tick()
+        quick = time.perf_counter() - started < _SECONDS_PER_TICK
+        steps = min(longest_run, 4 * steps if quick else max(1, steps // 2))

@@ -1,0 +1,98 @@
+"""From what a user calls an environment to a source of experience."""
+
+import importlib
+import inspect
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
+
+from softpg import checks
+from softpg.envs import TASKS, Table, Task
+from softpg.mdp import FiniteMDP
+from softpg.mdp.gymnasium import is_fully_described
+from softpg.rollout.sources import EnvSource, NativeSource, Source, VectorSource
+
+
+class Recipe:
+    """Makes any number of copies of an environment, given as an id, a FiniteMDP or a factory.
+
+    A factory returns an Env. If it has a parameter ``num_envs``, it returns a VectorEnv instead.
+    """
+
+    def __init__(self, env: Any, options: Mapping[str, Any] | None = None) -> None:
+        self._env = _resolved(env)
+        self._options = dict(options or {})
+        self.task = self._native_task()
+        self._vectorised = callable(env) and "num_envs" in inspect.signature(env).parameters
+        self.is_batched = self.task is not None or self._vectorised
+        self.time_limit = math.inf if self.task is None else self.task.max_episode_steps
+
+    def _native_task(self) -> Task | None:
+        env, options = self._env, self._options
+        if isinstance(env, FiniteMDP):
+            return Table.make(env, **options)
+        if isinstance(env, EnvSpec) and env.id in TASKS:
+            return TASKS[env.id].make(**options)
+        if not (isinstance(env, EnvSpec) and "gymnasium.envs.toy_text" in str(env.entry_point)):
+            return None
+        own = {name: value for name, value in options.items() if name != "swap_actions_at"}
+        made = _make(env, own)
+        if not is_fully_described(made):
+            return None
+        swap = options.get("swap_actions_at")
+        return Table.make(FiniteMDP.from_gymnasium(made), swap_actions_at=swap)
+
+    def open(self, copies: int) -> Source:
+        if self.task is not None:
+            return NativeSource(self.task, copies)
+        if isinstance(self._env, EnvSpec):
+            return EnvSource([_make(self._env, self._options) for _ in range(copies)])
+        if self._vectorised:
+            vector = self._env(num_envs=copies, **self._options)
+            if getattr(vector, "num_envs", None) != copies or not isinstance(vector, VectorEnv):
+                raise TypeError(f"env must return a VectorEnv of {copies} copies, got {vector!r}")
+            return VectorSource(vector)
+        envs = [self._env(**self._options) for _ in range(copies)]
+        if not isinstance(envs[0], gymnasium.Env) or len(set(map(id, envs))) < copies:
+            raise TypeError(
+                f"env must return a new Env at each call, got {envs[0]!r}. "
+                "To return a VectorEnv, give it a parameter num_envs"
+            )
+        return EnvSource(envs)
+
+
+def _resolved(env: Any) -> Any:
+    """An id becomes its spec, which means the same in a process that never registered it."""
+    if isinstance(env, str):
+        module, _, name = env.rpartition(":")
+        if module:
+            importlib.import_module(module)
+        if name not in gymnasium.registry:
+            versions = [spec for spec in gymnasium.registry.values() if spec.id.startswith(f"{name}-v")]
+            if not versions:
+                hint = checks.suggestion(name, gymnasium.registry)
+                raise ValueError(f"env {name!r} is not a registered Gymnasium id.{hint}")
+            return max(versions, key=lambda spec: spec.version or 0)
+        return gymnasium.spec(name)
+    if not (isinstance(env, FiniteMDP | EnvSpec) or callable(env)):
+        raise TypeError(
+            f"env must be an id, a FiniteMDP or a function that makes an environment, got {env!r}"
+        )
+    return env
+
+
+def _make(spec: EnvSpec, options: dict[str, Any]) -> Any:
+    return gymnasium.make(spec, disable_env_checker=True, **options)
+
+
+def open_source(env: Any, options: Mapping[str, Any] | None, copies: int) -> tuple[Source, bool]:
+    """The source, and whether it was made here and so should be closed here."""
+    if not isinstance(env, gymnasium.Env | VectorEnv):
+        return Recipe(env, options).open(copies), True
+    if options:
+        raise ValueError("env_params is for an id or a factory, but env is already made")
+    return (VectorSource(env) if isinstance(env, VectorEnv) else EnvSource([env])), False

@@ -1,0 +1,107 @@
+"""Training one agent."""
+
+import contextlib
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from softpg import checks
+from softpg.agents import Agent
+from softpg.lanes import Array
+from softpg.rollout import loop
+from softpg.rollout.opening import open_source
+from softpg.rollout.recorders import EpisodeLog
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class History:
+    """The episodes that ``train`` finished, in order. For a population, one entry per learner."""
+
+    returns: Any
+    """Each episode's undiscounted return: an array, or a list of arrays."""
+    lengths: Any
+    """Each episode's steps, likewise."""
+    steps: Any
+    """The transitions taken, an unfinished episode's included: a number, or an array."""
+
+    def mean_return(self, last: int = 100) -> Any:
+        """The mean return of the ``last`` episodes, which is NaN if none has finished."""
+        last = checks.whole("last", last)
+
+        def mean(returns: Array) -> float:
+            return float(returns[-last:].mean()) if len(returns) else np.nan
+
+        if isinstance(self.returns, list):
+            return np.array([mean(returns) for returns in self.returns])
+        return mean(self.returns)
+
+    def __repr__(self) -> str:
+        return f"History(steps={np.mean(self.steps):.0f}, mean_return={np.mean(self.mean_return()):.4g})"
+
+
+def train(
+    agent: Agent,
+    env: Any,
+    steps: int | None = None,
+    episodes: int | None = None,
+    *,
+    env_params: Mapping[str, Any] | None = None,
+    progress: bool | None = None,
+) -> History:
+    """Runs each learner for ``steps`` transitions or ``episodes`` episodes.
+
+    Args:
+        agent: It learns as it goes, unless it is ``frozen``.
+        env: An id, an Env, a VectorEnv, a FiniteMDP or a factory. A vector environment's copies
+            all feed a single agent and share its budget, or feed one learner each. Every call
+            resets the environment, with a new seed that comes from the agent's.
+        env_params: The options for an id or a factory.
+        progress: Whether to show a progress bar. By default, one appears in a terminal or notebook.
+    """
+    from tqdm.auto import tqdm
+
+    if not isinstance(agent, Agent):
+        raise TypeError(f"agent must be an agent such as softpg.ActorCritic(...), got {agent!r}")
+    budget = loop.Budget.of(steps, episodes)
+    source, made_here = open_source(env, env_params, agent.population.size)
+    with contextlib.ExitStack() as stack:
+        if made_here:
+            stack.callback(source.close)
+        track = loop.begin(agent, source)
+        log = EpisodeLog(track, source.running, budget)
+        hide = None if progress is None else not progress
+        bar = stack.enter_context(
+            tqdm(total=budget.amount, unit=budget.unit, unit_scale=True, disable=hide, delay=0.2)
+        )
+
+        def tick() -> None:
+            returns = log.collect()
+            if len(returns) and not bar.disable:
+                bar.set_postfix_str(f"return {returns.mean():.4g}", refresh=False)
+            bar.update(round(log.fraction_done() * budget.amount) - bar.n)
+
+        loop.run(
+            track, source, log.record, tick, learning=not agent.frozen, longest_run=log.longest_run
+        )
+    if diverged := np.count_nonzero(agent.diverged):
+        warnings.warn(
+            f"{diverged} of {agent.population.size} learner(s) diverged and stopped early: "
+            "lower lr or critic_lr, or scale the rewards and observations down",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return _history(log, agent.learners)
+
+
+def _history(log: EpisodeLog, learners: int | None) -> History:
+    copies, returns, lengths = log.episodes().T
+    copies, lengths = copies.astype(np.int64), lengths.astype(np.int64)
+    steps = (np.bincount(copies, lengths, len(log.lengths)) + log.lengths).astype(np.int64)
+    if learners is None:
+        return History(returns.copy(), lengths, int(steps.sum()))
+    order = np.argsort(copies, kind="stable")
+    ends = np.bincount(copies, minlength=learners).cumsum()[:-1]
+    return History(np.split(returns[order], ends), np.split(lengths[order], ends), steps)

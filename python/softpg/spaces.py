@@ -1,0 +1,181 @@
+"""Observations of any supported space as one vector of numbers, and discrete actions."""
+
+import dataclasses
+import math
+import reprlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from softpg import checks
+from softpg.lanes import Array
+
+Space = spaces.Space[Any]
+MOST_ACTIONS = 2**24
+
+
+def as_space(name: str, given: object) -> Space:
+    """A Gymnasium space, from itself, a number of states, or the shape of a real array."""
+    if isinstance(given, spaces.Space):
+        return given
+    if isinstance(given, tuple):
+        shape = tuple(checks.whole(f"the shape in {name}", size, high=2**24) for size in given)
+        return spaces.Box(-np.inf, np.inf, shape, np.float64)
+    return spaces.Discrete(checks.whole(f"{name}, if not a Gymnasium space,", given))
+
+
+def as_action_space(given: object) -> spaces.Discrete:  # type: ignore[type-arg]
+    space = as_space("action_space", given)
+    if not isinstance(space, spaces.Discrete):
+        raise TypeError(
+            f"action_space must be Discrete, as a softmax picks one of a list of actions; got {space}"
+        )
+    checks.whole("the number of actions", space.n, high=MOST_ACTIONS)
+    return space
+
+
+@dataclasses.dataclass(frozen=True)
+class _Leaf:
+    """A part of an observation that is one array."""
+
+    path: tuple[Any, ...]
+    space: Any
+    low: Array
+    high: Array
+    discrete: bool
+
+    @property
+    def name(self) -> str:
+        return "".join(f"[{key!r}]" for key in self.path)
+
+
+def _leaves(space: Space, path: tuple[Any, ...] = ()) -> Iterator[_Leaf]:
+    def leaf(low: Any, high: Any, discrete: bool) -> _Leaf:
+        bounds = (np.full(space.shape or (), x, np.float64).ravel() for x in (low, high))
+        return _Leaf(path, space, next(bounds), next(bounds), discrete)
+
+    match space:
+        case spaces.Discrete():
+            yield leaf(space.start, space.start + space.n - 1, True)
+        case spaces.MultiDiscrete():
+            yield leaf(space.start, space.start + space.nvec - 1, True)
+        case spaces.MultiBinary():
+            yield leaf(0, 1, True)
+        case spaces.Box():
+            yield leaf(space.low, space.high, False)
+        case spaces.Tuple() | spaces.Dict():
+            parts = space.spaces
+            for key, part in parts.items() if isinstance(parts, dict) else enumerate(parts):
+                yield from _leaves(part, (*path, key))
+        case _:
+            raise TypeError(
+                "observation_space must be made of Discrete, MultiDiscrete, MultiBinary, Box, "
+                f"Tuple and Dict, got {space}"
+            )
+
+
+class Layout:
+    """Where each part of an observation goes in a vector of ``size`` numbers."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self._leaves = list(_leaves(space))
+        if not sum(leaf.low.size for leaf in self._leaves):
+            raise ValueError(f"observation_space must hold at least one number, got {space}")
+        self.low = np.concatenate([leaf.low for leaf in self._leaves])
+        self.high = np.concatenate([leaf.high for leaf in self._leaves])
+        self.discrete = np.concatenate(
+            [np.full(leaf.low.size, leaf.discrete) for leaf in self._leaves]
+        )
+        self.size = len(self.low)
+        self._plain_states = range(0)
+        if isinstance(space, spaces.Discrete):
+            self._plain_states = range(int(space.start), int(space.start + space.n))
+        self._plain_shape = (self.size,) if isinstance(space, spaces.Box) else None
+        if self._plain_shape != space.shape or self.size > 64:
+            self._plain_shape = None
+
+    def vector(self, observation: Any, name: str = "observation") -> Any:
+        """One observation, checked, in a form that can be assigned to ``size`` numbers."""
+        kind = type(observation)
+        if kind is np.ndarray:
+            if (
+                observation.shape == self._plain_shape
+                and observation.dtype.kind == "f"
+                and math.isfinite(sum(observation.tolist()))
+            ):
+                return observation
+        elif (kind is int or kind is np.int64) and int(observation) in self._plain_states:
+            return observation
+        return self.vectors(observation, (), name)
+
+    def vectors(
+        self, observations: Any, batch: tuple[int, ...], name: str, used: Array | None = None
+    ) -> Array:
+        """[*batch, size] numbers. Only those that are ``used`` are checked."""
+        parts = [self._part(leaf, observations, batch, name, used) for leaf in self._leaves]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+    def _part(
+        self, leaf: _Leaf, part: Any, batch: tuple[int, ...], name: str, used: Array | None
+    ) -> Array:
+        try:
+            for key in leaf.path:
+                part = part[key]
+        except (LookupError, TypeError):
+            raise ValueError(
+                f"{name} must have a part {leaf.name}, as in {self.space}; got {reprlib.repr(part)}"
+            ) from None
+        name += leaf.name
+        array = checks.shaped(name, checks.real_array(name, part), batch + leaf.space.shape)
+        array = array.reshape(*batch, leaf.low.size)
+        fits = np.isfinite(array)
+        if leaf.discrete:
+            fits &= (array >= leaf.low) & (array <= leaf.high) & (array == np.floor(array))
+        if used is not None:
+            fits[~used] = True
+        if not fits.all():
+            wanted = f"in {leaf.space}" if leaf.discrete else "finite"
+            where = f" in row {np.argwhere(~fits)[0, 0]}" if batch else ""
+            raise ValueError(f"{name} must be {wanted}, got {array[~fits][0]}{where}")
+        return array
+
+    def observation(self, vector: Array) -> Any:
+        """The reverse of ``vector``."""
+        parts = iter(np.split(vector, np.cumsum([leaf.low.size for leaf in self._leaves])))
+
+        def build(space: Space) -> Any:
+            if isinstance(space, spaces.Tuple):
+                return tuple(build(part) for part in space.spaces)
+            if isinstance(space, spaces.Dict):
+                return {key: build(part) for key, part in space.spaces.items()}
+            if isinstance(space, spaces.Discrete):
+                return int(next(parts)[0])
+            return next(parts).astype(space.dtype).reshape(space.shape)
+
+        return build(self.space)
+
+    def matches(self, other: "Layout") -> bool:
+        """Whether observations mean the same in both. A Box's bounds and precision may differ."""
+        here = self.discrete
+        return (
+            [(leaf.path, leaf.space.shape) for leaf in self._leaves]
+            == [(leaf.path, leaf.space.shape) for leaf in other._leaves]
+            and np.array_equal(here, other.discrete)
+            and np.array_equal(self.low[here], other.low[here])
+            and np.array_equal(self.high[here], other.high[here])
+        )
+
+
+def legal_actions(mask: object, shape: tuple[int, ...], used: Array | None = None) -> Array:
+    """A checked action mask of shape [actions] or [rows, actions]."""
+    legal = checks.flags("mask", mask)
+    if legal.shape != shape:
+        legal = checks.stretched("mask", legal, shape)
+    stuck = ~legal.any(axis=-1) if used is None else used & ~legal.any(axis=-1)
+    if stuck.any():
+        where = f" in row {stuck.argmax()}" if stuck.ndim else ""
+        raise ValueError(f"mask leaves no legal action{where}")
+    return legal

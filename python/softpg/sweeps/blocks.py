@@ -1,0 +1,120 @@
+"""Cutting a sweep into blocks of learners, and running one."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from softpg.lanes import Array
+from softpg.rollout import loop
+from softpg.rollout.recorders import Curves
+from softpg.sweeps.experiment import Experiment, Group
+
+# A block is as large as keeps each step within the second-level cache. That spreads the cost of
+# the Python between kernels over the most learners.
+_CACHE_BYTES = int(os.environ.get("CB", 2**19))
+_MEMORY_BYTES = 2**28
+_FOREIGN_COPIES = 16
+
+# An environment with one stream for all copies always runs these seeds together: 0-63, 64-127, ...
+_SEEDS_PER_STREAM = 64
+
+
+class Block(NamedTuple):
+    group: int
+    learners: Array
+    """Their numbers in the experiment."""
+
+
+def block_size(experiment: Experiment, group: Group) -> int:
+    if group.shares_stream:
+        return _SEEDS_PER_STREAM
+    if not group.recipe.is_batched:
+        return _FOREIGN_COPIES
+    touched = group.step_bytes + min(group.weight_bytes, group.step_bytes)
+    fitting = _MEMORY_BYTES // learner_bytes(experiment, group)
+    return max(1, min(max(64, _CACHE_BYTES // touched), fitting))
+
+
+def learner_bytes(experiment: Experiment, group: Group) -> int:
+    curves = 8 * len(Curves.NAMES) * len(experiment.edges)
+    return group.step_bytes + group.weight_bytes + group.episode_bytes + curves
+
+
+def cut(experiment: Experiment, wanted: Array, workers: int) -> list[Block]:
+    """Blocks that cover the ``wanted`` learners, a mask, and keep every worker equally busy."""
+    numbers = np.arange(experiment.learners).reshape(experiment.shape)
+    total = np.count_nonzero(wanted)
+    blocks = []
+    for index, group in enumerate(experiment.groups):
+        learners = numbers[group.place][wanted[group.place]]
+        if group.shares_stream:
+            parts = _by_stream(experiment, learners)
+        else:
+            share = max(1, round(workers * len(learners) / max(1, total)))
+            parts = _evenly(learners, block_size(experiment, group), share)
+        blocks += [Block(index, part) for part in parts if len(part)]
+    return blocks
+
+
+def _evenly(learners: Array, size: int, workers: int) -> list[Array]:
+    count = -(-len(learners) // (size * workers)) * workers
+    length = -(-len(learners) // max(1, count))
+    if length > 16:
+        length += -length % 8  # Whole vectors.
+    return [learners[start : start + length] for start in range(0, len(learners), max(1, length))]
+
+
+def stream_numbers(experiment: Experiment, learners: Array) -> Array:
+    """The same number for learners that must run together, if their environment shares a stream."""
+    cells, seeds = np.divmod(learners, len(experiment.seeds))
+    ranks = np.unique(experiment.seeds // _SEEDS_PER_STREAM, return_inverse=True)[1]
+    numbers: Array = cells * (ranks.max() + 1) + ranks[seeds]
+    return numbers
+
+
+def _by_stream(experiment: Experiment, learners: Array) -> list[Array]:
+    streams = stream_numbers(experiment, learners)
+    order = np.argsort(streams, kind="stable")
+    return np.split(learners[order], np.flatnonzero(np.diff(streams[order])) + 1)
+
+
+def run_block(
+    experiment: Experiment, block: Block, report: Callable[[float], object] = float
+) -> dict[str, Array]:
+    """Each variable of the results, by learner. ``report`` hears how many learners' work is new."""
+    group = experiment.groups[block.group]
+    cells, seeds = np.divmod(block.learners, len(experiment.seeds))
+    seeds = experiment.seeds[seeds]
+    kept: Array | slice = slice(None)
+    if group.shares_stream:
+        kept = seeds % _SEEDS_PER_STREAM
+        seeds = seeds[0] - seeds[0] % _SEEDS_PER_STREAM + np.arange(_SEEDS_PER_STREAM)
+        cells = np.full(len(seeds), cells[0])
+    share = len(block.learners) / len(seeds)
+    results = _run(experiment, group, cells, seeds, lambda done: report(done * share))
+    return {name: array[kept] for name, array in results.items()}
+
+
+def _run(
+    experiment: Experiment, group: Group, cells: Array, seeds: Array, report: Callable[[float], object]
+) -> dict[str, Array]:
+    results = {name: np.empty((len(seeds), len(experiment.edges))) for name in Curves.NAMES}
+    with contextlib.closing(group.recipe.open(len(seeds))) as source:
+        agent = experiment.agent_for(group, source, cells, seeds)
+        track = loop.begin(agent, source)
+        curves = Curves(track, source.running, experiment.budget, list(results.values()))
+        loop.run(track, source, curves.record, lambda: report(curves.newly_done()))
+        curves.finish()
+        results["diverged"] = diverged = agent.diverged
+        if experiment.has_final_value:
+            results["final_value"] = np.full(len(seeds), np.nan)
+        if (mdp := source.mdp()) is not None:
+            sound = np.flatnonzero(~diverged)
+            values = agent.population.exact_values(mdp, sound, source.swapped()[sound])
+            starts = np.flatnonzero(mdp.start)
+            # A running sum has one order whatever the block's shape, which sum() does not.
+            results["final_value"][sound] = (values[:, starts] * mdp.start[starts]).cumsum(1)[:, -1]
+    return results
