@@ -61,7 +61,8 @@ class Buffers {
   /// The function that runs the job. It keeps the buffers alive.
   template <class Job>
   py::object bind(const Job& job) const {
-    static PyMethodDef method{"kernel", call<Job>, METH_NOARGS, nullptr};
+    // CPython's interpreter has a shortcut for METH_FASTCALL, but none for METH_NOARGS.
+    static PyMethodDef method{"kernel", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call<Job>)), METH_FASTCALL, nullptr};
     auto bound = std::make_unique<Bound<Job>>(Bound<Job>{job, samples_, arguments_});
     const py::capsule owner(bound.get(), [](void* data) { delete static_cast<Bound<Job>*>(data); });
     static_cast<void>(bound.release());  // The capsule has taken it over.
@@ -79,7 +80,7 @@ class Buffers {
   };
 
   template <class Job>
-  static PyObject* call(PyObject* owner, PyObject* /*no arguments*/) {
+  static PyObject* call(PyObject* owner, PyObject* const* /*arguments*/, Py_ssize_t /*count*/) {
     const auto* bound = static_cast<Bound<Job>*>(PyCapsule_GetPointer(owner, nullptr));
     try {
       return PyLong_FromSsize_t(run_released(bound->job, bound->samples));

@@ -12,6 +12,7 @@ LinearMap linear_map(const Buffers& in, const Batch& batch, Size outputs) {
   const Size width = in.length("weights", 2);
   if (width % 4 != 0 || outputs < 1 || outputs > width) refuse("weights has the wrong width, {}", width);
   const auto rows = in.lines<const int32_t>("rows");
+  if (rows.count < 1) refuse("rows must name at least one feature");
   return {in.block<double>("weights", {batch.learners, any, width}),
           in.length("weights", 1),
           width,
@@ -23,7 +24,7 @@ LinearMap linear_map(const Buffers& in, const Batch& batch, Size outputs) {
 Locate locate(const Buffers& in, const Batch& batch) {
   const auto observations = in.lines<const double>("observations");
   const auto rows = in.lines<int32_t>("rows");
-  if (observations.count > Locate::most_dimensions) {
+  if (observations.count < 1 || observations.count > Locate::most_dimensions) {
     refuse("a table or tiling may have {} dimensions, got {}", Locate::most_dimensions, observations.count);
   }
   return {batch,
@@ -33,7 +34,6 @@ Locate locate(const Buffers& in, const Batch& batch) {
           in.block<const double>("top", {observations.count}),
           in.block<const double>("cells", {observations.count}),
           in.lines<const double>("offsets", rows.count, observations.count),
-          in.block<const double>("first_rows", {rows.count}),
           rows};
 }
 

@@ -7,6 +7,8 @@
 #include <omp.h>
 #endif
 
+#include <type_traits>
+
 #include "support.hpp"
 
 /// Makes `function` this instruction set's kernel for a job. Use it in namespace softpg.
@@ -45,6 +47,16 @@ Size in_parallel(Size count, [[maybe_unused]] Size cost, [[maybe_unused]] Size g
   }
 #endif
   return body(Size{0}, count);
+}
+
+/// Calls body(count), with the count as a compile-time constant if it is one of the `common` ones,
+/// so that loops of that length unroll.
+template <Size... common, class Body>
+Size with_count(Size count, Body body) {
+  Size result = 0;
+  const bool found =
+      ((count == common && (result = body(std::integral_constant<Size, common>{}), true)) || ...);
+  return found ? result : body(count);
 }
 
 /// Uninitialised working memory, on the stack when it is small.

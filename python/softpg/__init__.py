@@ -23,5 +23,5 @@ from softpg.kernels import (
 from softpg.mdp import FiniteMDP
 from softpg.models import Linear, Tabular, Tiles
 from softpg.rollout import History, train
-from softpg.sweeps import sweep
+from softpg.sweeps import load_results, sweep
 from softpg.version import __version__

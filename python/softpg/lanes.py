@@ -12,6 +12,7 @@ Kernel: TypeAlias = Callable[[], Any]
 """A step bound to its buffers."""
 
 CACHE_LINE = 64
+_HUGE_PAGE = 2**21
 
 
 class Batch(NamedTuple):
@@ -31,10 +32,12 @@ class Batch(NamedTuple):
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
-    """Zeros that start on a cache line."""
+    """Zeros that start on a cache line or, if they are many, on a huge page."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + CACHE_LINE, np.uint8)
-    start = -memory.__array_interface__["data"][0] % CACHE_LINE
+    # NumPy asks for huge pages from 4 MiB up. Spare pages that are never touched cost nothing.
+    boundary, spare = (_HUGE_PAGE, 2 * _HUGE_PAGE) if size > 2**18 else (CACHE_LINE, CACHE_LINE)
+    memory = np.zeros(size + spare, np.uint8)
+    start = -memory.ctypes.data % boundary
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
@@ -65,9 +68,11 @@ def in_turn(*steps: Kernel) -> Kernel:
     if len(needed) < 2:
         return needed[0] if needed else nothing
 
+    first, rest = needed[0], in_turn(*needed[1:])
+
     def run() -> None:
-        for step in needed:
-            step()
+        first()
+        rest()
 
     return run
 

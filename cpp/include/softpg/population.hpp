@@ -27,7 +27,8 @@ struct Batch {
 /// Two lines of xoroshiro128++ state, one stream per sample.
 using Streams = Lines<std::uint64_t>;
 
-/// rows[k] = first_rows[k] + the cell of the observation in grid k, in row-major order.
+/// rows[k] = cell * grids + k, for the observation's cell of grid k, in row-major order. So the
+/// rows of one observation tend to share cache lines and pages.
 /// Dimension d is in cell floor(clip((x - low) * scale, 0, top) + offsets[k][d]) of its `cells`.
 struct Locate {
   static constexpr Size most_dimensions = 64;
@@ -38,7 +39,6 @@ struct Locate {
   const double* top = nullptr;
   const double* cells = nullptr;
   Lines<const double> offsets;
-  const double* first_rows = nullptr;
   Lines<std::int32_t> rows;
 };
 

@@ -28,6 +28,12 @@ Size each_active(const Batch& batch, Size cost, Body body) {
   });
 }
 
+/// The same lines, with a count that the compiler may know.
+template <class T>
+Lines<T> counted(const Lines<T>& lines, Size count) {
+  return {lines.data, lines.stride, count};
+}
+
 inline Size owner_of(const Batch& batch, Size sample) {
   return batch.owners ? batch.owners[sample] : sample;
 }

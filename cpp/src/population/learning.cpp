@@ -5,9 +5,9 @@
 
 namespace softpg::SOFTPG_TARGET {
 
-Size choose(const Choose& job) {
-  return each_active(job.batch, job.logits.count, [job]<class L>(L lanes, Live live) {
-    const Across<double, L> rows{lanes, lanes, job.logits, job.mask, job.probs};
+Size choose_among(const Choose& job, auto actions) {
+  return each_active(job.batch, actions, [job, actions]<class L>(L lanes, Live live) {
+    const Across<double, L> rows{lanes, lanes, counted(job.logits, actions), job.mask, job.probs};
     const Spread<double> sums = spread<true>(rows, Doubles(1));
     Random random(job.streams, lanes);
     lanes.update(job.actions, live, draw(rows, random.uniform(), sums.total()));
@@ -17,6 +17,10 @@ Size choose(const Choose& job) {
     lanes.store(job.entropy, entropy);
     return Size{xsimd::any(live & (entropy != entropy))};
   });
+}
+
+Size choose(const Choose& job) {
+  return with_count<2, 3, 4>(job.logits.count, [&](auto count) { return choose_among(job, count); });
 }
 
 /// Adds both bonuses over the legal actions. log pi + H is z less its mean under pi.
@@ -39,9 +43,9 @@ void add_bonuses(const Estimate& job, const Across<double, L>& rows, Doubles wei
   });
 }
 
-Size estimate(const Estimate& job) {
-  return each_active(job.batch, job.logits.count / 2, [job]<class L>(L lanes, Live /*live*/) {
-    const Across<double, L> rows{lanes, lanes, job.logits, {}, job.out};
+Size estimate_among(const Estimate& job, auto actions) {
+  return each_active(job.batch, actions / 2, [job, actions]<class L>(L lanes, Live /*live*/) {
+    const Across<double, L> rows{lanes, lanes, counted(job.logits, actions), {}, job.out};
     const Doubles taken = rows.taken(job.actions);
     const Doubles weight = job.weights ? lanes.load(job.weights) : Doubles(1);
     Doubles advantage = lanes.load(job.advantages) * weight;
@@ -60,6 +64,10 @@ Size estimate(const Estimate& job) {
     if (job.entropy_bonus || job.log_barrier) add_bonuses(job, rows, weight);
     return 0;
   });
+}
+
+Size estimate(const Estimate& job) {
+  return with_count<2, 3, 4>(job.logits.count, [&](auto count) { return estimate_among(job, count); });
 }
 
 Size temporal_difference(const TemporalDifference& job) {

@@ -10,100 +10,116 @@ using Quad [[gnu::vector_size(32), gnu::aligned(8), gnu::may_alias]] = double;
 /// Samples whose quads are gathered before any is transposed, so that no load waits on a store.
 constexpr Size chunk_samples = 64;
 
-Size locate(const Locate& job) {
-  const Size cost = job.rows.count * job.observations.count / 4;
-  return each_active(job.batch, cost, [job](auto lanes, Live /*live*/) {
-    Doubles positions[Locate::most_dimensions];
-    for (Size d = 0; d < job.observations.count; ++d) {
-      positions[d] = clip((lanes.load(job.observations[d]) - job.low[d]) * job.scale[d], 0, job.top[d]);
-    }
-    for (Size grid = 0; grid < job.rows.count; ++grid) {
-      Doubles row(0);
-      for (Size d = 0; d < job.observations.count; ++d) {
-        row = fma(row, Doubles(job.cells[d]), xsimd::floor(positions[d] + job.offsets[grid][d]));
-      }
-      lanes.store(job.rows[grid], row + job.first_rows[grid]);
-    }
-    return 0;
-  });
-}
-
 inline void check_rows(const Batch& batch, const LinearMap& map) {
-  std::uint32_t greatest = 0;
+  using Rows = Vector<std::uint32_t>;
+  Rows greatest(0);
+  std::uint32_t leftover = 0;
   for (Size feature = 0; feature < map.rows.count; ++feature) {
-    const std::int32_t* rows = map.rows[feature];
-    for (Size i = 0; i < batch.samples; ++i) {
-      const auto row = static_cast<std::uint32_t>(rows[i]);
-      greatest = row > greatest ? row : greatest;
+    const auto* rows = reinterpret_cast<const std::uint32_t*>(map.rows[feature]);
+    Size i = 0;
+    for (; i + width<float> <= batch.samples; i += width<float>) {
+      greatest = xsimd::max(greatest, Rows::load_unaligned(rows + i));
+    }
+    for (Size lane = 1; lane < width<float> && i < batch.samples; ++lane, ++i) {
+      leftover = rows[i] > leftover ? rows[i] : leftover;
     }
   }
-  if (greatest >= map.height) fail("a feature is out of range: %u of %td", greatest, map.height);
+  const auto height = static_cast<std::uint32_t>(map.height);
+  if (leftover >= height || xsimd::any(greatest >= Rows(height))) fail("a feature is out of range");
 }
 
-/// The features of one sample, over one column of its learner's weights.
-template <bool valued>
-struct Column {
-  const LinearMap& map;
-  Size sample;
-  double* first;
+/// A linear map, with what the compiler may know of it: its `width` and how many features are
+/// `active` are each a number or a constant.
+template <bool valued, class Width, class Active>
+struct Shaped {
+  Batch batch;
+  LinearMap map;
+  Width width;
+  Active active;
 
-  Column(const Batch& batch, const LinearMap& linear, Size index, Size column)
-      : map(linear),
-        sample(index),
-        first(map.weights + owner_of(batch, index) * map.height * map.width + column) {}
-  double* weight(Size feature) const { return first + map.rows[feature][sample] * map.width; }
-  Quad* quad(Size feature) const { return reinterpret_cast<Quad*>(weight(feature)); }
-  double value(Size feature) const { return valued ? map.values[feature][sample] : 1; }
+  double* first_weight(Size sample, Size column) const {
+    return map.weights + owner_of(batch, sample) * map.height * width + column;
+  }
+  double* weight(double* first, Size sample, Size feature) const {
+    return first + map.rows[feature][sample] * Size{width};
+  }
+  Quad* quad(double* first, Size sample, Size feature) const {
+    return reinterpret_cast<Quad*>(weight(first, sample, feature));
+  }
+  double value(Size sample, Size feature) const { return valued ? map.values[feature][sample] : 1; }
 };
 
-/// Calls body(columns) on the samples of a vector, four at a time if it is full, which shares the
-/// loop over features and keeps several cache misses in flight.
-template <bool valued, class L, class Body>
-void each_column(const Batch& batch, const LinearMap& map, L lanes, Size column, Body body) {
-  constexpr Size group = L::is_full ? smaller(4, width<double>) : 1;
-  for (Size first = lanes.start; first < lanes.start + lanes.count(); first += group) {
-    [&]<Size... i>(std::integer_sequence<Size, i...>) {
-      const Column<valued> columns[] = {{batch, map, first + i, column}...};
-      body(columns);
-    }(std::make_integer_sequence<Size, group>{});
+/// Calls body(shaped map). Tables have one active feature, and up to three actions fit one quad.
+template <class Body>
+Size with_shape(const Batch& batch, const LinearMap& map, Body body) {
+  check_rows(batch, map);
+  if (map.values.data != nullptr) return body(Shaped<true, Size, Size>{batch, map, map.width, map.rows.count});
+  return with_count<4, 8>(map.width, [&]<class Width>(Width columns) {
+    return with_count<1>(map.rows.count, [&]<class Active>(Active active) {
+      return body(Shaped<false, Width, Active>{batch, map, columns, active});
+    });
+  });
+}
+
+/// Samples are taken several at a time, which shares the loop over features and keeps more cache
+/// misses in flight.
+template <class L>
+constexpr Size group_size = L::is_full ? smaller(4, width<double>) : 1;
+
+template <Size group, class Map>
+void sum_quads(const Map& shaped, Size sample, Size column, Quad* sums) {
+  double* first[group];
+  Quad sum[group];
+  unrolled<group>([&](auto i) {
+    first[i] = shaped.first_weight(sample + i, column);
+    sum[i] = *shaped.quad(first[i], sample + i, 0) * shaped.value(sample + i, 0);
+  });
+  for (Size feature = 1; feature < shaped.active; ++feature) {
+    unrolled<group>([&](auto i) {
+      sum[i] += *shaped.quad(first[i], sample + i, feature) * shaped.value(sample + i, feature);
+    });
+  }
+  unrolled<group>([&](auto i) { sums[i] = sum[i]; });
+}
+
+template <class Map>
+[[gnu::flatten]] void gather_chunk(const Map shaped, const Lines<double> outputs, Size begin, Size end) {
+  for (Size column = 0; column < shaped.width && column < outputs.count; column += 4) {
+    alignas(64) Quad sums[chunk_samples];
+    each_active_between(shaped.batch.active, begin, end, [&]<class L>(L lanes, Live /*live*/) {
+      Quad* own = sums + (lanes.start - begin);
+      for (Size i = lanes.count(); i < width<double>; ++i) own[i] = Quad{};
+      for (Size i = 0; i < lanes.count(); i += group_size<L>) {
+        sum_quads<group_size<L>>(shaped, lanes.start + i, column, own + i);
+      }
+      return 0;
+    });
+    each_active_between(shaped.batch.active, begin, end, [&](auto lanes, Live /*live*/) {
+      Doubles values[4];
+      load_columns(reinterpret_cast<const double*>(sums + (lanes.start - begin)), values);
+      unrolled<4>([&](auto i) {
+        if (column + i < outputs.count) lanes.store(outputs[column + i], values[i] * shaped.map.scale);
+      });
+      return 0;
+    });
   }
 }
 
-template <bool valued>
-[[gnu::flatten]] void gather_chunk(const Gather job, Size begin, Size end, Size column) {
-  alignas(64) Quad sums[chunk_samples];
-  each_active_between(job.batch.active, begin, end, [&](auto lanes, Live /*live*/) {
-    for (Size i = lanes.count(); i < width<double>; ++i) sums[lanes.start - begin + i] = Quad{};
-    each_column<valued>(job.batch, job.map, lanes, column, [&]<Size group>(const Column<valued>(&columns)[group]) {
-      Quad sum[group] = {};
-      for (Size feature = 0; feature < job.map.rows.count; ++feature) {
-        unrolled<group>([&](auto i) { sum[i] += *columns[i].quad(feature) * columns[i].value(feature); });
-      }
-      unrolled<group>([&](auto i) { sums[columns[i].sample - begin] = sum[i]; });
-    });
-    return 0;
-  });
-  each_active_between(job.batch.active, begin, end, [&](auto lanes, Live /*live*/) {
-    Doubles outputs[4];
-    load_columns(reinterpret_cast<const double*>(sums + (lanes.start - begin)), outputs);
-    unrolled<4>([&](auto i) {
-      if (column + i < job.outputs.count) lanes.store(job.outputs[column + i], outputs[i] * job.map.scale);
-    });
-    return 0;
+template <class Body>
+Size each_chunk(Size samples, Size cost, Body body) {
+  return in_parallel(samples, cost, chunk_samples, [&](Size begin, Size end) {
+    Size result = 0;
+    for (; begin < end; begin += chunk_samples) result |= body(begin, smaller(end, begin + chunk_samples));
+    return result;
   });
 }
 
 Size gather(const Gather& job) {
-  check_rows(job.batch, job.map);
-  const Size cost = job.map.rows.count * job.map.width / 4;
-  return in_parallel(job.batch.samples, cost, chunk_samples, [&](Size begin, Size end) {
-    for (; begin < end; begin += chunk_samples) {
-      for (Size column = 0; column < job.outputs.count; column += 4) {
-        const auto chunk = job.map.values.data ? gather_chunk<true> : gather_chunk<false>;
-        chunk(job, begin, smaller(end, begin + chunk_samples), column);
-      }
-    }
-    return Size{0};
+  return with_shape(job.batch, job.map, [&](const auto& shaped) {
+    return each_chunk(job.batch.samples, shaped.active * shaped.width / 4, [&](Size begin, Size end) {
+      gather_chunk(shaped, job.outputs, begin, end);
+      return 0;
+    });
   });
 }
 
@@ -112,82 +128,107 @@ template <class L>
 struct Steps {
   const Scatter& job;
   L lanes;
+  Size logits;
   Doubles logit_rate = per_learner(job.batch, lanes, job.logit_rates) * job.map.scale;
-  Doubles value_rate =
-      job.value_rates ? per_learner(job.batch, lanes, job.value_rates) * job.map.scale : Doubles(0);
-  Size logits = job.directions.count - 1;
+  Doubles value_step = job.value_rates ? lanes.load(job.directions[logits]) * (per_learner(job.batch, lanes, job.value_rates) * job.map.scale) : Doubles(0);
 
   Doubles operator[](Size output) const {
     if (output < logits) return lanes.load(job.directions[output]) * logit_rate;
-    if (output > logits || job.value_rates == nullptr) return Doubles(0);
-    return lanes.load(job.directions[output]) * value_rate;
+    return output == logits ? value_step : Doubles(0);
+  }
+
+  Live are_finite() const {
+    Live finite = is_finite(value_step);
+    for (Size output = 0; output < logits; ++output) finite = finite & is_finite((*this)[output]);
+    return finite;
   }
 };
 
-template <bool valued>
-[[gnu::flatten]] Size scatter_range(const Scatter job, Size begin, Size end) {
+/// Lays out one quad of each sample's step, or zeros if it may not move. Marks those that diverge.
+[[gnu::flatten, gnu::noinline]] Size prepare_quads(const Scatter job, auto logits, Size begin, Size end, Size wanted, Quad* quads) {
+  const Size column = logits < 4 ? 0 : wanted;  // A constant, if `logits` is.
   return each_active_between(job.batch.active, begin, end, [&]<class L>(L lanes, Live live) {
-    const Steps<L> steps{job, lanes};
-    Live finite(true);
-    for (Size output = 0; output < job.directions.count; ++output) finite = finite & is_finite(steps[output]);
+    const Steps<L> steps{job, lanes, logits};
     live = live & ~per_learner(job.batch, lanes, job.diverged);
-    const Live broken = live & ~finite;
+    const Live broken = column == 0 ? live & ~steps.are_finite() : Live(false);
     each_set(broken, [&](Size lane) { job.diverged[owner_of(job.batch, lanes.start + lane)] = true; });
-    for (Size column = 0; column < job.directions.count; column += 4) {
-      Doubles outputs[4];
-      unrolled<4>([&](auto i) { outputs[i] = zero_unless(live & finite, steps[column + i]); });
-      alignas(64) Quad quads[width<double>];
-      store_columns(reinterpret_cast<double*>(quads), outputs);
-      // Samples that share a learner go strictly in order, so that rounding ignores their lanes.
-      for (Size lane = 0; lane < lanes.count(); ++lane) {
-        const Column<valued> weights(job.batch, job.map, lanes.start + lane, column);
-        const Quad step = quads[lane];
-        for (Size feature = 0; feature < job.map.rows.count; ++feature) {
-          *weights.quad(feature) += step * weights.value(feature);
-        }
-      }
-    }
+    Doubles values[4];
+    unrolled<4>([&](auto i) { values[i] = zero_unless(live & ~broken, steps[column + i]); });
+    store_columns(reinterpret_cast<double*>(quads + (lanes.start - begin)), values);
     return Size{xsimd::any(broken)};
   });
 }
 
-Size scatter(const Scatter& job) {
-  check_rows(job.batch, job.map);
-  const Size cost = job.batch.owners ? 0 : job.map.rows.count * job.map.width / 4;
-  return in_parallel(job.batch.samples, cost, chunk_samples, [&](Size begin, Size end) {
-    return (job.map.values.data ? scatter_range<true> : scatter_range<false>)(job, begin, end);
+template <Size group, class Map>
+void add_quads(const Map& shaped, Size sample, Size column, const Quad* quads) {
+  double* first[group];
+  Quad step[group];
+  unrolled<group>([&](auto i) {
+    first[i] = shaped.first_weight(sample + i, column);
+    step[i] = quads[i];
+  });
+  for (Size feature = 0; feature < shaped.active; ++feature) {
+    Quad* weights[group];
+    unrolled<group>([&](auto i) { weights[i] = shaped.quad(first[i], sample + i, feature); });
+    unrolled<group>([&](auto i) { *weights[i] += step[i] * shaped.value(sample + i, feature); });
+  }
+}
+
+/// A weight belongs to one feature, and takes its samples' steps in order whatever their lanes.
+template <class Map>
+[[gnu::flatten]] void scatter_quads(const Map shaped, Size begin, Size end, Size column, const Quad* quads) {
+  each_active_between(shaped.batch.active, begin, end, [&]<class L>(L lanes, Live /*live*/) {
+    for (Size sample = lanes.start; sample < lanes.start + lanes.count(); sample += group_size<L>) {
+      add_quads<group_size<L>>(shaped, sample, column, quads + (sample - begin));
+    }
+    return 0;
   });
 }
 
-template <bool valued>
-Size regress_all(const Regress job) {
+Size scatter(const Scatter& job) {
+  return with_shape(job.batch, job.map, [&](const auto& shaped) {
+    const Size cost = job.batch.owners ? 0 : shaped.active * shaped.width / 4;
+    return each_chunk(job.batch.samples, cost, [&](Size begin, Size end) {
+      Size broken = 0;
+      for (Size column = 0; column < job.directions.count; column += 4) {
+        alignas(64) Quad quads[chunk_samples];
+        broken |= with_count<2, 3>(job.directions.count - 1, [&](auto logits) {
+          return prepare_quads(job, logits, begin, end, column, quads);
+        });
+        scatter_quads(shaped, begin, end, column, quads);
+      }
+      return broken;
+    });
+  });
+}
+
+template <class Map>
+Size regress_in_turn(const Regress job, const Map shaped) {
   Size broken = 0;
   for (Size sample = 0; sample < job.batch.samples; ++sample) {
     const Size owner = owner_of(job.batch, sample);
     if (!is_active(job.batch, sample) || job.diverged[owner]) continue;
-    const Column<valued> weights(job.batch, job.map, sample, job.output);
+    double* first = shaped.first_weight(sample, job.output);
     double sum = 0;
-    for (Size k = 0; k < job.map.rows.count; ++k) sum += *weights.weight(k) * weights.value(k);
+    for (Size k = 0; k < shaped.active; ++k) sum += *shaped.weight(first, sample, k) * shaped.value(sample, k);
     const double step = (job.targets[sample] - sum * job.map.scale) * (job.rates[owner] * job.map.scale);
     if (!__builtin_isfinite(step)) {
       job.diverged[owner] = true;
       broken = 1;
       continue;
     }
-    for (Size k = 0; k < job.map.rows.count; ++k) *weights.weight(k) += step * weights.value(k);
+    for (Size k = 0; k < shaped.active; ++k) *shaped.weight(first, sample, k) += step * shaped.value(sample, k);
   }
   return broken;
 }
 
 Size regress(const Regress& job) {
-  check_rows(job.batch, job.map);
-  return job.map.values.data ? regress_all<true>(job) : regress_all<false>(job);
+  return with_shape(job.batch, job.map, [&](const auto& shaped) { return regress_in_turn(job, shaped); });
 }
 
 }  // namespace softpg::SOFTPG_TARGET
 
 namespace softpg {
-SOFTPG_KERNEL(Locate, locate)
 SOFTPG_KERNEL(Gather, gather)
 SOFTPG_KERNEL(Scatter, scatter)
 SOFTPG_KERNEL(Regress, regress)

@@ -183,6 +183,9 @@ struct Lanes {
       return _mm512_cvtepi32_pd(_mm256_maskz_loadu_epi32(used_bits(), line + start));
     }
 #elif defined(__AVX2__)
+    if constexpr (full && std::is_same_v<Other, std::int32_t> && sizeof(T) == 8) {
+      return _mm256_cvtepi32_pd(_mm_loadu_si128(reinterpret_cast<const __m128i*>(line + start)));
+    }
     if constexpr (full && sizeof(Other) == 1) {
       std::int64_t bytes = 0;
       std::memcpy(&bytes, line + start, width<T>);
@@ -201,8 +204,12 @@ struct Lanes {
     requires std::is_integral_v<Integer>
   void store(Integer* line, V x) const {
 #if defined(__AVX512F__)
-    if constexpr (sizeof(Integer) == 4 && sizeof(T) == 8 && !full) {
+    if constexpr (sizeof(Integer) == 4 && sizeof(T) == 8) {
       return _mm256_mask_storeu_epi32(line + start, used_bits(), _mm512_cvttpd_epi32(x));
+    }
+#elif defined(__AVX2__)
+    if constexpr (sizeof(Integer) == 4 && sizeof(T) == 8 && full) {
+      return _mm_storeu_si128(reinterpret_cast<__m128i*>(line + start), _mm256_cvttpd_epi32(x));
     }
 #endif
     alignas(64) T lanes[width<T>];

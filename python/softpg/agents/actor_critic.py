@@ -8,34 +8,39 @@ from softpg import critics, lanes
 from softpg.agents.agent import Agent
 from softpg.agents.population import Population
 from softpg.agents.track import SOME_UNTERMINATED, Track
+from softpg.lanes import Array, Kernel
 
 
 class _Online(Track):
     def __init__(self, population: Population, copies: int) -> None:
         super().__init__(population, copies)
         directions = lanes.lines(population.choices + 1, copies)
-        self.errors = directions[-1]
-        self.measure_errors = critics.temporal_difference(
-            self.exchange, self.exchange.rewards, self.discounts, self.now, self.later, self.errors
+        encode_later, read_later = self.encode_later, self.read_later
+        measure_errors = critics.temporal_difference(
+            self.exchange, self.exchange.rewards, self.discounts, self.now, self.later, directions[-1]
         )
-        if self.batch.owners is None:
-            update = self.actor_step(self.now, directions, with_critic=True)
-        else:
-            # Summed steps from many copies in one state would overshoot, so they take turns.
-            targets = lanes.line(copies)
-            update = lanes.in_turn(
-                lambda: np.add(self.errors, self.now.values, out=targets),
-                self.actor_step(self.now, directions),
-                population.critic.fitter(self.now, targets),
-            )
-        self.update = lanes.in_turn(update, self.age_weights)
+        update = lanes.in_turn(self._updater(directions), self.age_weights)
 
-    def learn(self, events: int) -> None:
-        if events & SOME_UNTERMINATED:
-            self.encode_later()
-            self.read_later()
-        self.measure_errors()
-        self.update()
+        def learn(events: int) -> None:
+            if events & SOME_UNTERMINATED:
+                encode_later()
+                read_later()
+            measure_errors()
+            update()
+
+        self.learn = learn
+
+    def _updater(self, directions: Array) -> Kernel:
+        now = self.now
+        if self.batch.owners is None:
+            return self.actor_step(now, directions, with_critic=True)
+        # Summed steps from many copies in one state would overshoot, so the critic's take turns.
+        targets = lanes.line(self.batch.samples)
+        return lanes.in_turn(
+            lambda: np.add(directions[-1], now.values, out=targets),
+            self.actor_step(now, directions),
+            self.population.critic.fitter(now, targets),
+        )
 
 
 class ActorCritic(Agent):

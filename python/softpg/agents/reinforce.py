@@ -17,8 +17,9 @@ class _Episodic(Track):
         super().__init__(population, copies)
         self.terms = lanes.line(copies)
         self.trajectories = Trajectories(self.now, self.terms, self.discounts)
+        self.learn = self._learn
 
-    def learn(self, events: int) -> None:
+    def _learn(self, events: int) -> None:
         exchange = self.exchange
         self.terms[:] = exchange.rewards
         if events & SOME_TRUNCATED:

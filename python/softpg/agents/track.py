@@ -1,6 +1,7 @@
 """A track is a batch of ongoing episodes: their buffers, and the steps bound to those."""
 
-import abc
+from collections.abc import Callable
+from typing import Any
 
 from softpg import _core, lanes, streams
 from softpg.agents.population import Population
@@ -27,11 +28,15 @@ def events_in(terminated: Array, truncated: Array) -> int:
     )
 
 
-class Track(abc.ABC):
+class Track:
     """One episode per learner or, for a single learner, ``copies`` of them.
 
     A step is: fill ``exchange.observations``, ``decide``, fill in what happened, ``learn``.
+    Those two are closures where speed matters, as a local is quicker to call than an attribute.
     """
+
+    learn: Callable[[int], None]
+    """Learns from the step. Its argument says what happened anywhere, as SOME_* bits."""
 
     def __init__(self, population: Population, copies: int) -> None:
         self.population = population
@@ -53,7 +58,8 @@ class Track(abc.ABC):
         self.encode_later = population.coder.encoder(later, exchange.reached)
         self.read_later = population.reader(later, exchange.reached)
         draws = streams.spawn(population.nursery, copies) if shared else population.streams
-        self._choosers = [self._chooser(draws, mask) for mask in (None, exchange.mask)]
+        self.decide = self._decider(draws)
+        """Draws actions. Returns 1 if some policy is NaN."""
         self.age_weights = self._ager() if self.weighted else lanes.nothing
 
     def _chooser(self, draws: Array, mask: Array | None) -> Kernel:
@@ -76,15 +82,16 @@ class Track(abc.ABC):
             weights=self.now.weights,
         )
 
-    def decide(self) -> int:
-        """Draws actions. Returns 1 if some policy is NaN."""
-        self.encode()
-        self.read()
-        return self._choosers[self.exchange.masked]()  # type: ignore[no-any-return]
+    def _decider(self, draws: Array) -> Callable[[], int]:
+        encode, read, exchange = self.encode, self.read, self.exchange
+        choose, choose_legal = self._chooser(draws, None), self._chooser(draws, exchange.mask)
 
-    @abc.abstractmethod
-    def learn(self, events: int) -> None:
-        """Learns from the step. ``events`` says what happened anywhere, as SOME_* bits."""
+        def decide() -> Any:
+            encode()
+            read()
+            return choose_legal() if exchange.masked else choose()
+
+        return decide
 
     def abandon(self, samples: Array) -> None:
         """Forgets the episodes under way in these samples, given as a mask."""

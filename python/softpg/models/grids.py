@@ -38,7 +38,6 @@ class Grids:
         return _core.locate(
             batch=samples.batch,
             observations=observations,
-            first_rows=np.arange(count, dtype=float) * self.size,
             rows=samples.rows[:count],
             **vars(self),
         )

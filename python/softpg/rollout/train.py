@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from softpg import checks
+from softpg import progress as bars
 from softpg.agents import Agent
 from softpg.lanes import Array
 from softpg.rollout import loop
@@ -61,8 +62,6 @@ def train(
         env_params: The options for an id or a factory.
         progress: Whether to show a progress bar. By default, one appears in a terminal or notebook.
     """
-    from tqdm.auto import tqdm
-
     if not isinstance(agent, Agent):
         raise TypeError(f"agent must be an agent such as softpg.ActorCritic(...), got {agent!r}")
     budget = loop.Budget.of(steps, episodes)
@@ -72,10 +71,7 @@ def train(
             stack.callback(source.close)
         track = loop.begin(agent, source)
         log = EpisodeLog(track, source.running, budget)
-        hide = None if progress is None else not progress
-        bar = stack.enter_context(
-            tqdm(total=budget.amount, unit=budget.unit, unit_scale=True, disable=hide, delay=0.2)
-        )
+        bar = stack.enter_context(bars.bar(budget.amount, budget.unit, progress))
 
         def tick() -> None:
             returns = log.collect()

@@ -1,5 +1,5 @@
 """Running a grid of settings over many seeds."""
 
-from softpg.sweeps.api import sweep
+from softpg.sweeps.api import load_results, sweep
 
-__all__ = ["sweep"]
+__all__ = ["load_results", "sweep"]

@@ -1,20 +1,23 @@
 """Cutting a sweep into blocks of learners, and running one."""
 
 import contextlib
-import os
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from softpg.lanes import Array
 from softpg.rollout import loop
 from softpg.rollout.recorders import Curves
+from softpg.sweeps import results
 from softpg.sweeps.experiment import Experiment, Group
+
+Results: TypeAlias = dict[str, Array]
+Report: TypeAlias = Callable[[float], object]
 
 # A block is as large as keeps each step within the second-level cache. That spreads the cost of
 # the Python between kernels over the most learners.
-_CACHE_BYTES = int(os.environ.get("CB", 2**19))
+_CACHE_BYTES = 3 * 2**18
 _MEMORY_BYTES = 2**28
 _FOREIGN_COPIES = 16
 
@@ -81,40 +84,47 @@ def _by_stream(experiment: Experiment, learners: Array) -> list[Array]:
     return np.split(learners[order], np.flatnonzero(np.diff(streams[order])) + 1)
 
 
-def run_block(
-    experiment: Experiment, block: Block, report: Callable[[float], object] = float
-) -> dict[str, Array]:
-    """Each variable of the results, by learner. ``report`` hears how many learners' work is new."""
+def buffers(experiment: Experiment, size: int, make: Callable[..., Array] = np.empty) -> Results:
+    """Room for the results of ``size`` learners."""
+    kinds = results.variables(experiment.plan)
+    return {name: make((size, *shape), dtype) for name, (shape, dtype) in kinds.items()}
+
+
+def run_block(experiment: Experiment, block: Block, out: Results, report: Report) -> None:
+    """Fills the first rows of ``out``. ``report`` hears how many learners' work is newly done."""
     group = experiment.groups[block.group]
     cells, seeds = np.divmod(block.learners, len(experiment.seeds))
     seeds = experiment.seeds[seeds]
-    kept: Array | slice = slice(None)
-    if group.shares_stream:
-        kept = seeds % _SEEDS_PER_STREAM
-        seeds = seeds[0] - seeds[0] % _SEEDS_PER_STREAM + np.arange(_SEEDS_PER_STREAM)
-        cells = np.full(len(seeds), cells[0])
-    share = len(block.learners) / len(seeds)
-    results = _run(experiment, group, cells, seeds, lambda done: report(done * share))
-    return {name: array[kept] for name, array in results.items()}
+    out = first_rows(out, block)
+    if not group.shares_stream:
+        _run(experiment, group, cells, seeds, out, report)
+        return
+    every = seeds[0] - seeds[0] % _SEEDS_PER_STREAM + np.arange(_SEEDS_PER_STREAM)
+    whole, share = buffers(experiment, len(every)), len(seeds) / len(every)
+    _run(experiment, group, np.full_like(every, cells[0]), every, whole, lambda x: report(x * share))
+    for name, array in out.items():
+        array[:] = whole[name][seeds % _SEEDS_PER_STREAM]
+
+
+def first_rows(out: Results, block: Block) -> Results:
+    return {name: array[: len(block.learners)] for name, array in out.items()}
 
 
 def _run(
-    experiment: Experiment, group: Group, cells: Array, seeds: Array, report: Callable[[float], object]
-) -> dict[str, Array]:
-    results = {name: np.empty((len(seeds), len(experiment.edges))) for name in Curves.NAMES}
+    experiment: Experiment, group: Group, cells: Array, seeds: Array, out: Results, report: Report
+) -> None:
     with contextlib.closing(group.recipe.open(len(seeds))) as source:
         agent = experiment.agent_for(group, source, cells, seeds)
         track = loop.begin(agent, source)
-        curves = Curves(track, source.running, experiment.budget, list(results.values()))
+        curves = Curves(track, source.running, experiment.budget, [out[x] for x in Curves.NAMES])
         loop.run(track, source, curves.record, lambda: report(curves.newly_done()))
         curves.finish()
-        results["diverged"] = diverged = agent.diverged
+        out["diverged"][:] = agent.diverged
         if experiment.has_final_value:
-            results["final_value"] = np.full(len(seeds), np.nan)
+            out["final_value"][:] = np.nan
         if (mdp := source.mdp()) is not None:
-            sound = np.flatnonzero(~diverged)
+            sound = np.flatnonzero(~out["diverged"])
             values = agent.population.exact_values(mdp, sound, source.swapped()[sound])
             starts = np.flatnonzero(mdp.start)
             # A running sum has one order whatever the block's shape, which sum() does not.
-            results["final_value"][sound] = (values[:, starts] * mdp.start[starts]).cumsum(1)[:, -1]
-    return results
+            out["final_value"][sound] = (values[:, starts] * mdp.start[starts]).cumsum(1)[:, -1]

@@ -1,9 +1,11 @@
 """The shape of a sweep's results."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from softpg import checks
 from softpg.rollout.recorders import Curves, bin_edges
 from softpg.sweeps import values
 
@@ -34,7 +36,7 @@ def shape(plan: dict[str, Any]) -> tuple[int, ...]:
 
 
 def learner_bytes(plan: dict[str, Any]) -> int:
-    return sum(np.empty(*kind).nbytes for kind in variables(plan).values())
+    return sum(math.prod(size) * np.dtype(kind).itemsize for size, kind in variables(plan).values())
 
 
 def dataset(plan: dict[str, Any], arrays: dict[str, Any], made_by: dict[str, str]) -> "xarray.Dataset":
@@ -47,3 +49,20 @@ def dataset(plan: dict[str, Any], arrays: dict[str, Any], made_by: dict[str, str
         axes,
         {"experiment": values.text(plan["identity"]), **made_by},
     )
+
+
+def check_plan(plan: dict[str, Any]) -> None:
+    """Raises if a plan from a file is not one that an experiment could have made."""
+    identity = plan["identity"]
+    checks.whole("bins", identity["bins"], high=10**7)
+    checks.whole("the budget", identity.get("steps", identity.get("episodes")), identity["bins"])
+    checks.flag("has_final_value", plan["has_final_value"])
+    tables = (plan["defaults"], identity["params"], identity["env_params"])
+    lists = [plan["seeds"], *(items for _, items in plan["grid"])]
+    if not (
+        all(isinstance(table, dict) for table in tables)
+        and all(isinstance(items, list) and items for items in lists)
+        and all(type(seed) is int and 0 <= seed <= 2**53 for seed in plan["seeds"])
+        and sorted(key for key, _ in plan["grid"]) == identity["grid_keys"]
+    ):
+        raise ValueError("its parts do not fit together")

@@ -1,0 +1,136 @@
+"""One block of results as a NetCDF-3 file. docs/formats.md describes the format."""
+
+import contextlib
+import json
+import warnings
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from softpg import files
+from softpg.lanes import Array
+from softpg.sweeps import results, values
+from softpg.version import made_by
+
+FORMAT = 1
+
+
+class Header(NamedTuple):
+    identity: str
+    settings: list[dict[str, Any]]
+    """The distinct cells of the grid in this block."""
+    setting: Array
+    """Each learner's index into ``settings``."""
+    seeds: Array
+    made_by: dict[str, str]
+
+
+def check_format(found: object, path: Path) -> None:
+    if found != FORMAT:
+        raise ValueError(
+            f"{path} is in format {found}, but this softpg reads format {FORMAT}: upgrade softpg"
+        )
+
+
+def write(folder: Path, plan: dict[str, Any], learners: Array, arrays: dict[str, Array]) -> None:
+    """The name follows from the contents, so two processes that run one block leave one file."""
+    from scipy.io import netcdf_file
+
+    cells, seeds = np.divmod(learners, len(plan["seeds"]))
+    seeds = np.array(plan["seeds"], np.float64)[seeds]
+    distinct, setting = np.unique(cells, return_inverse=True)
+    digits = np.unravel_index(distinct, (*results.shape(plan)[:-1], 1))
+    axes = [(key, items, picks) for (key, items), picks in zip(plan["grid"], digits, strict=False)]
+    settings = [{key: items[picks[i]] for key, items, picks in axes} for i in range(len(distinct))]
+    labels = {results.dimension(k): values.coordinate(items)[picks[setting]] for k, items, picks in axes}
+    columns = {"setting": setting.astype(np.int32), "seed": seeds, **labels}
+    name = values.digest([settings, setting.tolist(), seeds.tolist()])
+    unit, edges = results.time_axis(plan["identity"])
+    with files.atomically(folder / f"{name}.nc") as path, path.open("wb") as stream:
+        file: Any = netcdf_file(stream, "w", version=2)
+        file.createDimension("learner", len(learners))
+        file.createDimension(unit, len(edges))
+        file.createVariable(unit, "d", (unit,))[:] = edges
+        for key, array in (columns | arrays).items():
+            _add_variable(file, key, array, unit, " ".join(columns) if key in arrays else None)
+        attributes = {"experiment": values.text(plan["identity"]), "settings": values.text(settings)}
+        for key, text in (attributes | made_by()).items():
+            setattr(file, key, text)
+        file.softpg_format = FORMAT
+        file.close()
+
+
+def _add_variable(file: Any, name: str, array: Array, unit: str, coordinates: str | None) -> None:
+    dimensions: tuple[str, ...] = ("learner", unit)[: array.ndim]
+    attributes = {} if coordinates is None else {"coordinates": coordinates}
+    if array.dtype.kind == "U":
+        encoded = np.char.encode(array, "utf-8")
+        array = encoded.view("S1").reshape(len(array), -1)
+        dimensions = ("learner", f"{name}_characters")
+        file.createDimension(dimensions[1], array.shape[1])
+        attributes["_Encoding"] = "utf-8"
+    elif array.dtype == bool:
+        array, attributes["dtype"] = array.astype(np.int8), "bool"
+    elif array.dtype != np.int32:
+        array = array.astype(np.float64, copy=False)
+    variable = file.createVariable(name, array.dtype, dimensions)
+    variable[:] = array
+    for key, text in (attributes | {"crc32": _checksum(variable.data)}).items():
+        setattr(variable, key, text)
+
+
+def _checksum(stored: Array) -> str:
+    return f"{zlib.crc32(np.ascontiguousarray(stored).view(np.uint8).data):08x}"
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    """Mapped, so that only what is asked for is read."""
+    from scipy.io import netcdf_file
+
+    try:
+        with warnings.catch_warnings(), path.open("rb") as stream:
+            warnings.filterwarnings("ignore", "Cannot close a netcdf_file")
+            with netcdf_file(stream, mmap=True) as file:
+                yield file
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, MemoryError) as error:
+        raise ValueError(
+            f"{path} is damaged, or is no block of results ({error}). "
+            "Delete it, and the sweep's command will redo just those runs"
+        ) from None
+
+
+def _checked(file: Any, name: str) -> Array:
+    variable = file.variables[name]
+    if _checksum(variable.data) != variable.crc32.decode():
+        raise ValueError(f"the checksum of {name} is wrong")
+    array: Array = variable.data
+    return array
+
+
+def read_header(path: Path) -> Header:
+    with _opened(path) as file:
+        found = int(file.softpg_format)
+        if found == FORMAT:
+            settings, setting = json.loads(file.settings), _checked(file, "setting").astype(np.int64)
+            if not 0 <= setting.min() <= setting.max() < len(settings):
+                raise ValueError("a setting is out of range")
+            header = Header(
+                file.experiment.decode(),
+                [dict(cell) for cell in settings],
+                setting,
+                _checked(file, "seed").astype(np.int64),
+                {key: getattr(file, key).decode() for key in made_by()},
+            )
+    check_format(found, path)
+    return header
+
+
+def read_rows(path: Path, name: str, rows: Array) -> Array | float:
+    with _opened(path) as file:
+        if name == "final_value" and name not in file.variables:
+            return np.nan
+        return _checked(file, name)[rows]

@@ -1,0 +1,173 @@
+"""A folder of results: the plans that were run into it, and their finished blocks.
+
+Every file is written atomically under a name that follows from its contents, and none is changed
+afterwards. So any number of processes can share a folder, with no locks.
+"""
+
+import contextlib
+import json
+import math
+import os
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from softpg import files
+from softpg.lanes import Array
+from softpg.sweeps import block_files, results, values
+from softpg.sweeps.blocks import Block, Results
+
+Plan = dict[str, Any]
+
+_ABANDONED_AFTER_SECONDS = 3600
+
+
+class Index(NamedTuple):
+    """Where each learner of a plan is stored. Both arrays have the plan's shape."""
+
+    paths: list[Path]
+    file: Array
+    """An index into ``paths``, or -1 for a learner that has not been run."""
+    row: Array
+    made_by: dict[str, str]
+
+
+class Folder:
+    takes_from_workers = True
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self._blocks = self.path / "blocks"
+
+    def plans(self) -> list[Plan]:
+        return [_read_plan(path) for path in sorted(self.path.glob("plan-*.json"))]
+
+    def check(self, plan: Plan) -> None:
+        """Refuses a plan for another experiment than the folder's."""
+        for other in self.plans():
+            if difference := _difference(other, plan):
+                raise ValueError(
+                    f"{self.path} holds a different experiment: {difference}. Choose another "
+                    "folder. Only seeds and the values in the grid may change within one"
+                )
+
+    def adopt(self, plan: Plan) -> None:
+        """Makes this the folder for the plan's results."""
+        self.check(plan)
+        self._blocks.mkdir(parents=True, exist_ok=True)
+        path = self.path / f"plan-{values.digest(plan)}.json"
+        if not path.exists():
+            with files.atomically(path) as temporary:
+                temporary.write_text(json.dumps({"format": block_files.FORMAT, **plan}))
+            try:
+                self.check(plan)  # Another experiment may have arrived at the same moment.
+            except ValueError:
+                path.unlink(missing_ok=True)
+                raise
+        self._plan = plan
+        for partial in self._blocks.glob(f".*{files.PARTIAL}"):
+            with contextlib.suppress(FileNotFoundError):
+                if time.time() - partial.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                    partial.unlink()
+
+    def accept(self, block: Block, arrays: Results, /) -> None:
+        block_files.write(self._blocks, self._plan, block.learners, arrays)
+
+    def whole_plan(self) -> Plan:
+        """One plan with every grid value and seed that has been asked for here."""
+        plans = sorted(self.plans(), key=lambda plan: -math.prod(results.shape(plan)))
+        if not plans:
+            raise FileNotFoundError(f"{self.path} holds no sweep: it has no plan-*.json")
+        self.check(plans[0])
+        grid = [
+            [key, _union([dict(plan["grid"])[key] for plan in plans])] for key, _ in plans[0]["grid"]
+        ]
+        return plans[0] | {
+            "grid": grid,
+            "seeds": _union([plan["seeds"] for plan in plans]),
+            "has_final_value": any(plan["has_final_value"] for plan in plans),
+        }
+
+    def index(self, plan: Plan) -> Index:
+        shape, identity = results.shape(plan), values.text(plan["identity"])
+        file, row = np.full(shape, -1, np.int32), np.zeros(shape, np.int32)
+        places = _Places(plan)
+        paths, makers = sorted(self._blocks.glob("[!.]*.nc")), []
+        for number, path in enumerate(paths):
+            header = block_files.read_header(path)
+            if header.identity != identity:
+                raise ValueError(f"{path} belongs to a different experiment: move it out")
+            learners = places.of(header)
+            rows = np.flatnonzero(learners >= 0)
+            file.flat[learners[rows]], row.flat[learners[rows]] = number, rows
+            makers += [header.made_by] if len(rows) else []
+        made_by = {key: ", ".join(sorted({each[key] for each in makers})) for key in (makers or [{}])[0]}
+        return Index(paths, file, row, made_by)
+
+
+class _Places:
+    """Finds a stored learner in a plan by its values, so that the plan may grow or be reordered."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._axes = {
+            key: {values.text(item): place for place, item in enumerate(items)}
+            for key, items in plan["grid"]
+        }
+        self._seeds = np.array(plan["seeds"])
+        self._order = self._seeds.argsort()
+
+    def _cell(self, setting: dict[str, Any]) -> int:
+        cell = 0
+        for key, places in self._axes.items():
+            place = places.get(values.text(setting.get(key)))
+            if place is None:
+                return -1
+            cell = cell * len(places) + place
+        return cell
+
+    def of(self, header: block_files.Header) -> Array:
+        """Each learner's number, or -1 if the plan does not have it."""
+        cells = np.array([self._cell(setting) for setting in header.settings])[header.setting]
+        seeds = self._order.take(self._seeds.searchsorted(header.seeds, sorter=self._order), mode="clip")
+        known = (cells >= 0) & (self._seeds[seeds] == header.seeds)
+        return np.where(known, cells * len(self._seeds) + seeds, -1)
+
+
+def _read_plan(path: Path) -> Plan:
+    try:
+        plan: Plan = json.loads(path.read_bytes())
+        found = plan.pop("format")
+        if found == block_files.FORMAT:
+            results.check_plan(plan)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise ValueError(
+            f"{path} is damaged ({error!r}). Delete it, and the sweep's command will write it again"
+        ) from None
+    block_files.check_format(found, path)
+    return plan
+
+
+def _union(lists: list[list[Any]]) -> list[Any]:
+    """In the first list's order. Numbers that it lacks are sorted in."""
+    if all(type(item) in (int, float) for items in lists for item in items):
+        numbers = set().union(*lists)
+        return lists[0] if len(numbers) == len(lists[0]) else sorted(numbers)
+    return list({values.text(item): item for items in lists for item in items}.values())
+
+
+def _difference(stored: Plan, wanted: Plan) -> str | None:
+    def entries(plan: Plan) -> dict[str, Any]:
+        flat = dict(plan["identity"])
+        for table in ("params", "env_params"):
+            flat |= {f"{table}.{key}": item for key, item in flat.pop(table).items()}
+        shared = stored["defaults"].keys() & wanted["defaults"].keys()
+        return flat | {f"softpg's default {key}": plan["defaults"][key] for key in sorted(shared)}
+
+    there, here = entries(stored), entries(wanted)
+    for key in there | here:
+        before, now = (values.text(side[key]) if key in side else "not given" for side in (there, here))
+        if before != now:
+            return f"{key} is {before} there, but {now} here"
+    return None
