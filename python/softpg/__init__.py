@@ -1,5 +1,8 @@
 """Fast policy gradients for softmax policies on the CPU, with the ALT estimator."""
 
+import importlib
+from types import ModuleType
+
 from softpg import envs
 from softpg.agents import ActorCritic, Agent, Reinforce
 from softpg.kernels import (
@@ -25,3 +28,18 @@ from softpg.models import Linear, Tabular, Tiles
 from softpg.rollout import History, train
 from softpg.sweeps import load_results, sweep
 from softpg.version import __version__
+
+__all__ = [
+    "ActorCritic", "Agent", "FiniteMDP", "History", "Linear", "Reinforce", "Tabular", "Tiles",
+    "__version__", "entropy", "envs", "gae", "get_num_threads", "group_advantages", "linear_gradient",
+    "linear_update", "load_results", "log_prob", "log_softmax", "logit_gradient", "logsumexp",
+    "reward_to_go", "sample", "set_num_threads", "softmax", "sweep", "tabular_gradient",
+    "tabular_update", "train",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """``softpg.report`` loads pandas and Matplotlib, so it waits until it is used."""
+    if name == "report":
+        return importlib.import_module("softpg.report")
+    raise AttributeError(f"module 'softpg' has no attribute {name!r}")

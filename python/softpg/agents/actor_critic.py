@@ -50,4 +50,4 @@ class ActorCritic(Agent):
     """
 
     track_type = _Online
-    step_sizes: ClassVar = {"Tabular": (0.1, 0.1), "Tiles": (0.125, 0.5), "Linear": (0.01, 0.01)}
+    step_sizes: ClassVar = {"Tabular": (0.2, 0.05), "Tiles": (0.125, 0.5), "Linear": (0.01, 0.01)}

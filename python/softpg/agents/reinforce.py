@@ -68,7 +68,7 @@ class Reinforce(Agent):
     """
 
     track_type = _Episodic
-    step_sizes: ClassVar = {"Tabular": (0.1, 0.1), "Tiles": (0.01, 0.1), "Linear": (0.002, 0.01)}
+    step_sizes: ClassVar = {"Tabular": (0.1, 0.1), "Tiles": (0.01, 0.1), "Linear": (0.003, 0.001)}
     own_options: ClassVar = {"returns": "to_go"}
 
     def _settle(self, options: dict[str, Any]) -> None:

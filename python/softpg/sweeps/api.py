@@ -131,9 +131,11 @@ def run_in_memory(
     return results.dataset(experiment.plan, arrays, made_by())
 
 
-def missing_from(folder: Folder, experiment: Experiment, shard: tuple[int, int] | None) -> Array:
+def missing_from(folder: Folder | None, experiment: Experiment, shard: tuple[int, int] | None) -> Array:
     """A mask of the learners that are this shard's to run."""
     wanted = np.ones(experiment.shape, bool) if shard is None else _shard(experiment, shard)
+    if folder is None:
+        return wanted
     folder.check(experiment.plan)
     return wanted & (folder.index(experiment.plan).file < 0)
 

@@ -62,3 +62,7 @@ def load(plan: Plan, index: Index) -> xarray.Dataset:
     if (index.file < 0).any():
         arrays["finished"] = index.file >= 0
     return results.dataset(plan, arrays, index.made_by)
+
+
+def count_diverged(index: Index) -> int:
+    return int(_Stored(index, "diverged", (), np.bool_).read((slice(None),) * index.file.ndim).sum())

@@ -1,0 +1,3 @@
+from softpg.cli import main
+
+raise SystemExit(main())

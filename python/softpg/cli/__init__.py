@@ -1,0 +1,39 @@
+"""The ``softpg`` command. Each subcommand is a module with ``add_arguments`` and ``run``."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+
+import gymnasium
+
+from softpg.cli import demo, info, report, sweep, train
+from softpg.version import __version__
+
+_COMMANDS = {"demo": demo, "train": train, "sweep": sweep, "report": report, "info": info}
+_USER_ERRORS = (ValueError, TypeError, OSError, MemoryError, ImportError, RuntimeError)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("softpg", description="Policy gradients for softmax policies.")
+    parser.add_argument("--version", action="version", version=f"softpg {__version__}")
+    parser.add_argument("--traceback", action="store_true", help="show where an error came from")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    options = parser.parse_args(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda text, *_: print(f"softpg: warning: {text}", file=sys.stderr)
+            options.run(options)
+    except KeyboardInterrupt:
+        print("softpg: interrupted", file=sys.stderr)
+        return 130
+    except (*_USER_ERRORS, gymnasium.error.Error) as error:
+        if options.traceback:
+            raise
+        print(f"softpg: error: {error}", file=sys.stderr)
+        return 1
+    return 0

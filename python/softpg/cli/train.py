@@ -1,0 +1,60 @@
+"""Train one agent on a Gymnasium environment, and report how well it does."""
+
+import argparse
+import contextlib
+import time
+
+from softpg import checks
+from softpg.agents import AGENTS, Agent
+from softpg.estimators import NAMES
+from softpg.models import MODELS, Linear, default_model, model_from
+from softpg.rollout import train
+from softpg.rollout.opening import Recipe
+from softpg.spaces import Layout
+
+_NATIVE_STEPS = 3_000_000
+_GYMNASIUM_STEPS = 1_500_000
+_NUMBERS = ("lr", "critic_lr", "gamma", "entropy")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("env", help="a Gymnasium id, such as CartPole-v1")
+    parser.add_argument("--agent", choices=AGENTS, help="default: the one that suits the model")
+    parser.add_argument("--model", choices=MODELS, help="default: the one that suits the task")
+    parser.add_argument("--estimator", choices=NAMES, help="default: guarded for a table, else reg")
+    for name in _NUMBERS:
+        parser.add_argument(f"--{name.replace('_', '-')}", type=float)
+    parser.add_argument("--steps", type=float, help="default: 3e6 on a native task, else 1.5e6")
+    parser.add_argument("--seed", type=int, default=0, help="default: 0")
+
+
+def run(options: argparse.Namespace) -> None:
+    recipe = Recipe(options.env)
+    steps = _NATIVE_STEPS if recipe.task else _GYMNASIUM_STEPS
+    steps = steps if options.steps is None else checks.whole("--steps", options.steps)
+    agent = _agent(recipe, options)
+    print(f"Training for {steps:,} steps.", flush=True)
+    started = time.perf_counter()
+    history = train(agent, options.env, steps)
+    print(f"{len(history.returns):,} episodes took {time.perf_counter() - started:.1f} s.")
+    agent.frozen = True
+    returns = train(agent, options.env, max(1000, steps // 10)).returns
+    if len(returns):
+        print(f"Mean return of the final policy: {returns.mean():.4g}, over {len(returns):,} episodes")
+    else:
+        print("The final policy finished no episode.")
+
+
+def _agent(recipe: Recipe, options: argparse.Namespace) -> Agent:
+    with contextlib.closing(recipe.open(1)) as source:
+        observations, actions = source.observation_space, source.action_space
+    model = model_from(options.model or default_model(Layout(observations)))
+    # A linear critic is often far off. REINFORCE only subtracts it, but actor-critic believes it.
+    name = options.agent or ("Reinforce" if isinstance(model, Linear) else "ActorCritic")
+    numbers = {key: getattr(options, key) for key in _NUMBERS if getattr(options, key) is not None}
+    agent = AGENTS[name](
+        observations, actions, model=model, estimator=options.estimator, seed=options.seed, **numbers
+    )
+    print(f"{options.env} has observations {observations} and {agent.action_space.n} actions.")
+    print(f"Chose {agent}")
+    return agent

@@ -1,0 +1,234 @@
+"""Scoring runs, choosing settings, and comparing estimators."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas
+import xarray
+
+from softpg import checks
+from softpg.lanes import Array
+from softpg.report.intervals import interval
+from softpg.sweeps import load_results
+
+METRICS = {
+    "final_value": "exact value of the final policy",
+    "final_return": "episode return in the last tenth of the run",
+    "mean_return": "episode return over the whole run",
+    "mean_reward": "reward per step over the whole run",
+}
+# What is tuned by default. Other keys change the problem, so their values are reported apart.
+_TUNED = ("lr", "critic_lr", "lam", "clip", "entropy_bonus", "log_barrier", "escort", "gradient_noise")
+_BYTES_AT_ONCE = 2**26
+
+Place = dict[str, int]
+"""Positions along some of the dimensions."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """One contender under one condition, at its best setting."""
+
+    name: str
+    place: Place
+    """The condition and the contender."""
+    best: Place
+
+
+class Study:
+    """The analysis of a sweep.
+
+    Args:
+        results: A sweep's Dataset, or its folder.
+        metric: What scores a run: "final_value" (the default, if there is one), "final_return",
+            "mean_return" or "mean_reward".
+        compare: The key whose values are the contenders. By default, "estimator".
+        tune: The keys whose best values are chosen for each contender. By default, the step sizes
+            and other numeric options of the algorithm. Every other key is a condition.
+
+    Alternate seeds choose the best setting, and the rest score it. A run that diverged counts as
+    the worst that any run scored under its condition, and a setting with more such runs ranks lower.
+    """
+
+    def __init__(
+        self,
+        results: xarray.Dataset | str | os.PathLike[str],
+        metric: str | None = None,
+        compare: str | None = None,
+        tune: Sequence[str] | None = None,
+    ) -> None:
+        self.notices: list[str] = []
+        self.results = self._finished(
+            results if isinstance(results, xarray.Dataset) else load_results(results)
+        )
+        self.time = "step" if "step" in self.results.dims else "episode"
+        self.keys = [str(key) for key in self.results["diverged"].dims if key != "seed"]
+        known = [name for name in METRICS if name != "final_value" or name in self.results]
+        self.metric = checks.one_of("metric", metric or known[0], known)
+        self.compare = checks.one_of("compare", compare, [*self.keys, None])
+        if compare is None and "estimator" in self.keys:
+            self.compare = "estimator"
+        rest = [key for key in self.keys if key != self.compare]
+        tune = [tune] if isinstance(tune, str) else tune
+        wanted = _TUNED if tune is None else [checks.one_of("tune", key, rest) for key in tune]
+        self.tuned = [key for key in wanted if key in rest]
+        self.conditions = [key for key in rest if key not in self.tuned]
+        self._split_seeds()
+        self._score()
+
+    def _finished(self, results: xarray.Dataset) -> xarray.Dataset:
+        if "diverged" not in results or "seed" not in results.dims:
+            raise ValueError("results must come from a sweep, with its seed dimension")
+        if "finished" not in results:
+            return results
+        complete = results["finished"].all([key for key in results["finished"].dims if key != "seed"])
+        if not complete.any():
+            raise ValueError(
+                f"no seed has finished in every cell of the grid ({int(results['finished'].sum()):,} "
+                f"of {results['finished'].size:,} runs have): run the sweep with the whole grid first"
+            )
+        self.notices.append(f"Only {int(complete.sum())} of {complete.size} seeds have finished; the rest are left out.")
+        return results.isel(seed=complete.values)
+
+    def _split_seeds(self) -> None:
+        seeds = np.arange(self.results.sizes["seed"])
+        choosing = any(self.results.sizes[key] > 1 for key in self.tuned)
+        self.choosing_seeds, self.scoring_seeds = seeds, seeds
+        if choosing and len(seeds) > 1:
+            self.choosing_seeds, self.scoring_seeds = seeds[::2], seeds[1::2]
+        elif choosing:
+            self.notices.append("One seed both chose and scored the settings, so scores are too high.")
+
+    def _score(self) -> None:
+        results = self.results
+        if self.metric == "final_value":
+            raw = results["final_value"].compute()
+        else:
+            curves = results["reward" if self.metric == "mean_reward" else "episode_return"]
+            if self.metric == "final_return":
+                curves = curves.isel({self.time: slice(-max(1, results.sizes[self.time] // 10), None)})
+            raw = results["diverged"].copy(data=_time_mean(curves.transpose(*results["diverged"].dims, ...)))
+        self.failed = results["diverged"].compute() | ~np.isfinite(raw)
+        if unscored := int((self.failed & ~results["diverged"]).sum()):
+            self.notices.append(
+                f"{unscored:,} runs have no {self.metric}, as their episodes never end. They count "
+                'as diverged. For a task that never ends, use the metric "mean_reward".'
+            )
+        sound = raw.where(~self.failed)
+        worst = sound.fillna(np.inf).min([key for key in raw.dims if key not in self.conditions])
+        self.scores = sound.fillna(worst.where(np.isfinite(worst))).rename(self.metric)
+        """The score of every run."""
+
+    def places(self, keys: Sequence[str]) -> Iterator[Place]:
+        for indices in np.ndindex(*(self.results.sizes[key] for key in keys)):
+            yield dict(zip(keys, indices, strict=True))
+
+    def values(self, place: Place) -> dict[str, Any]:
+        return {key: self.results[key].values[index].item() for key, index in place.items()}
+
+    def describe(self, place: Place) -> str:
+        return ", ".join(f"{key} {short(value)}" for key, value in self.values(place).items())
+
+    def entries(self, condition: Place) -> list[Entry]:
+        entries = []
+        for contender in self.places([self.compare] if self.compare else []):
+            place = condition | contender
+            chosen = {**place, "seed": self.choosing_seeds}
+            means, failures = (
+                array.isel(chosen).mean("seed", skipna=False).transpose(*self.tuned).values
+                for array in (self.scores, self.failed)
+            )
+            best = np.unravel_index(np.lexsort((-means.ravel(), failures.ravel()))[0], means.shape)
+            name = "".join(map(short, self.values(contender).values())) or "all runs"
+            entries.append(Entry(name, place, dict(zip(self.tuned, map(int, best), strict=True))))
+        return entries
+
+    def held_out(self, array: xarray.DataArray, entry: Entry) -> Array:
+        """An entry's values on the seeds that did not choose it, with the seed as the first axis."""
+        return array.isel(entry.place | entry.best).isel(seed=self.scoring_seeds).transpose("seed", ...).values
+
+    def edges(self, entry: Entry) -> list[str]:
+        """The tuned keys whose best value is at an end of the grid, where a better may lie beyond."""
+        return [
+            key
+            for key, value in self.values(entry.best).items()
+            if (axis := self.results[key].values).dtype.kind in "if"
+            and len(axis) > 1
+            and value != 0
+            and value in (axis.min(), axis.max())
+        ]
+
+    def summary(self) -> pandas.DataFrame:
+        """For each condition and contender: the best setting, and its held-out score."""
+        return pandas.DataFrame(
+            self.values(entry.place | entry.best)
+            | dict(zip((self.metric, "low", "high"), interval(self.held_out(self.scores, entry)), strict=True))
+            | {
+                "seeds": len(self.scoring_seeds),
+                "diverged": int(self.held_out(self.failed, entry).sum()),
+                "diverged_in_grid": int(self.failed.isel(entry.place).sum()),
+                "on_edge": ", ".join(self.edges(entry)),
+            }
+            for condition in self.places(self.conditions)
+            for entry in self.entries(condition)
+        )
+
+    def paired(self, condition: Place) -> Iterator[tuple[Entry, Entry, Array]]:
+        for second, first in itertools.combinations(self.entries(condition), 2):
+            yield first, second, self.held_out(self.scores, first) - self.held_out(self.scores, second)
+
+    def differences(self) -> pandas.DataFrame:
+        """For each pair of contenders at their best settings: first - second, paired by seed."""
+        return pandas.DataFrame(
+            self.values(condition)
+            | {"first": first.name, "second": second.name}
+            | dict(zip(("difference", "low", "high"), interval(gaps), strict=True))
+            for condition in self.places(self.conditions)
+            for first, second, gaps in self.paired(condition)
+        )
+
+    def runs(self) -> pandas.DataFrame:
+        """One row per run, with its score."""
+        table = xarray.Dataset({self.metric: self.scores, "diverged": self.failed})
+        return table.to_dataframe([*self.keys, "seed"]).reset_index()
+
+    def remarks(self, summary: pandas.DataFrame) -> list[str]:
+        """What a reader of the summary must know."""
+        remarks = list(self.notices)
+        if len(self.scoring_seeds) < self.results.sizes["seed"]:
+            remarks.append(
+                f"{len(self.choosing_seeds):,} seeds chose each setting, and the other "
+                f"{len(self.scoring_seeds):,} scored it."
+            )
+        if failed := int(self.failed.sum()):
+            remarks.append(
+                f"{failed:,} of {self.failed.size:,} runs diverged. Each counts as the worst score "
+                "of any run, and settings with more of them rank lower."
+            )
+        if on_edge := int((summary["on_edge"] != "").sum()):
+            remarks.append(
+                f"{on_edge} of {len(summary)} best settings lie on the edge of the grid (on_edge): "
+                "a wider grid may find better."
+            )
+        if len(self.scoring_seeds) < 10:
+            remarks.append("With fewer than 10 scoring seeds, the intervals are rough.")
+        return remarks
+
+
+def short(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _time_mean(curves: xarray.DataArray) -> Array:
+    """The mean over the last axis, read in pieces, as the curves may not fit in memory."""
+    longest = next((key for key in curves.dims[:-1] if curves.sizes[key] > 1), None)
+    if curves.size * 8 <= _BYTES_AT_ONCE or longest is None:
+        mean: Array = curves.values.mean(axis=-1)
+        return mean
+    half = curves.sizes[longest] // 2
+    parts = [_time_mean(curves.isel({longest: part})) for part in (slice(half), slice(half, None))]
+    return np.concatenate(parts, curves.dims.index(longest))
