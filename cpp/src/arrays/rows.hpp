@@ -16,9 +16,8 @@ constexpr Size longest_narrow_row = width<T> < 8 ? 24 : 3 * width<T> - 1;
 constexpr Size tile_rows = 64;
 
 template <class T, class Formula>
-[[gnu::flatten]] Size narrow_rows(const Logits<T> logits, T* out, Size begin, Size end,
+[[gnu::flatten, gnu::noinline]] Size narrow_rows(const Logits<T> logits, auto actions, T* out, Size begin, Size end,
                                   Formula formula) {
-  const Size actions = logits.actions;
   alignas(64) T tile[longest_narrow_row<T> * tile_rows];
   alignas(64) bool mask_tile[longest_narrow_row<T> * tile_rows];
   const Lines<T> lines{tile, tile_rows, actions};
@@ -62,8 +61,10 @@ template <class T, class Formula>
 Size each_row(const Logits<T>& logits, T* out, Formula formula) {
   const bool narrow = logits.actions <= longest_narrow_row<T>;
   return in_parallel(logits.rows, logits.actions, narrow ? tile_rows : 1, [&](Size begin, Size end) {
-    return narrow ? narrow_rows(logits, out, begin, end, formula)
-                  : wide_rows(logits, out, begin, end, formula);
+    if (!narrow) return wide_rows(logits, out, begin, end, formula);
+    return with_count<2, 3, 4>(logits.actions, [&](auto actions) {
+      return narrow_rows(logits, actions, out, begin, end, formula);
+    });
   });
 }
 

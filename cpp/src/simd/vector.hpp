@@ -50,11 +50,16 @@ Vector<T> lane_numbers() {
 }
 
 /// A vector of `a` and then `b`'s lanes, where lane i is number Pick::at(i).
+/// xsimd::shuffle gets some patterns of 16 floats wrong.
 template <class Pick, class T>
 Vector<T> shuffle(Vector<T> a, Vector<T> b) {
   return [&]<std::size_t... lane>(std::index_sequence<lane...>) {
-    using Picks = xsimd::batch_constant<Bits<T>, xsimd::default_arch, Bits<T>(Pick::at(lane))...>;
-    return xsimd::shuffle(a, b, Picks{});
+#ifdef __clang__
+    return Vector<T>(__builtin_shufflevector(a.data, b.data, Pick::at(lane)...));
+#else
+    using Picks [[gnu::vector_size(sizeof a)]] = Bits<T>;
+    return Vector<T>(__builtin_shuffle(a.data, b.data, Picks{Bits<T>(Pick::at(lane))...}));
+#endif
   }(std::make_index_sequence<width<T>>{});
 }
 

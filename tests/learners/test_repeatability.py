@@ -1,0 +1,74 @@
+"""A learner's bits depend on its seed and options, and on nothing around it."""
+
+import gymnasium
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import softpg as pg
+from names import TAXI
+
+CASES = [
+    ("softpg/Bandit-v0", {"critic": "exact"}),
+    ("softpg/Chain-v0", {"entropy": 0.1}),
+    ("softpg/MountainCar-v0", {}),
+    ("softpg/Acrobot-v0", {"model": pg.Tiles(2, 3)}),
+    ("softpg/CartPole-v0", {}),
+    (TAXI, {}),
+]
+each_agent = pytest.mark.parametrize("agent_type", pg.agents.AGENTS.values())
+
+
+def spaces_of(name):
+    env = gymnasium.make(name)
+    return env.observation_space, env.action_space
+
+
+@each_agent
+@pytest.mark.parametrize(("env", "options"), CASES)
+def test_alone_in_a_population_and_in_a_sweep(agent_type, env, options):
+    lrs, estimators, count = np.linspace(0.001, 0.02, 21), ["reg", "alt", "guarded"] * 7, 21
+    population = agent_type(*spaces_of(env), learners=count, seed=range(count), lr=lrs, estimator=estimators, **options)
+    history = pg.train(population, env, steps=2100)
+    for index in (0, 7, 20):
+        own = {"lr": lrs[index], "estimator": estimators[index], **options}
+        alone = agent_type(*spaces_of(env), seed=index, **own)
+        assert_array_equal(pg.train(alone, env, steps=2100).returns, history.returns[index])
+        assert_array_equal(alone.weights, population.weights[index])
+        assert alone.weights.any()
+    swept = pg.sweep(agent_type, env, params=own, seeds=[3, 20], episodes=2)
+    assert_array_equal(swept["episode_return"].sel(seed=20), history.returns[20][:2])
+
+
+@each_agent
+def test_any_thread_count(agent_type):
+    def weights(threads):
+        pg.set_num_threads(threads)
+        agent = agent_type(*spaces_of("softpg/CartPole-v0"), learners=40_001, seed=0)
+        pg.train(agent, "softpg/CartPole-v0", steps=14)
+        return agent.weights
+
+    assert_array_equal(weights(1), weights(3))
+
+
+@each_agent
+def test_any_workers_blocks_and_neighbours(agent_type):
+    def run(workers, lrs, seeds):
+        pg.set_num_threads(workers)
+        grid = {"estimator": ["reg", "guarded"], "lr": lrs}
+        return pg.sweep(agent_type, "softpg/Chain-v0", grid=grid, seeds=seeds, steps=500)
+
+    whole = run(3, [0.1, 0.5, 1.0], 700)
+    assert whole.identical(run(1, [0.1, 0.5, 1.0], 700))
+    assert whole.sel(lr=[0.5], seed=[699, 5]).identical(run(1, [0.5], [699, 5]))
+
+
+@each_agent
+def test_act_and_observe_in_a_population(rng, agent_type):
+    population = agent_type((2,), 3, learners=11, seed=range(11), lr=0.1)
+    alone = agent_type((2,), 3, seed=9, lr=0.1)
+    for observations, rewards, ends in zip(rng.random((600, 11, 2)), rng.random((600, 11)), rng.random((600, 11)) < 0.2, strict=True):
+        assert population.act(observations)[9] == alone.act(observations[9])
+        population.observe(rewards, observations / 2, ends)
+        alone.observe(rewards[9], observations[9] / 2, ends[9])
+    assert_array_equal(population.weights[9], alone.weights)

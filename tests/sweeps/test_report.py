@@ -1,0 +1,110 @@
+import numpy as np
+import pandas
+import pytest
+import xarray
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import softpg as pg
+from softpg.cli import main
+from softpg.report import Study, interval
+from softpg.report import study as study_module
+
+
+def results_of(scores, diverged=False, **axes):
+    """A sweep's Dataset in which every curve is flat at the run's score."""
+    dims = [*axes, "seed"]
+    diverged = np.broadcast_to(diverged, np.shape(scores))
+    curves = ([*dims, "step"], np.where(diverged, np.nan, scores)[..., None].repeat(10, axis=-1))
+    variables = dict.fromkeys(["episode_return", "reward", "entropy"], curves)
+    return xarray.Dataset(variables | {"diverged": (dims, diverged)}, axes | {"step": range(1, 11)})
+
+
+@pytest.mark.parametrize(
+    ("distribution", "seeds", "lowest"),
+    [
+        (stats.norm(), 3, 0.935),
+        (stats.norm(), 10, 0.935),
+        (stats.norm(), 30, 0.935),
+        (stats.norm(), 2500, 0.935),
+        (stats.expon(), 30, 0.915),
+        (stats.bernoulli(0.3), 30, 0.925),
+    ],
+)
+def test_intervals_cover_the_true_mean(rng, distribution, seeds, lowest):
+    _, low, high = interval(distribution.rvs((seeds, 4000), random_state=rng))
+    assert lowest < np.mean((low <= distribution.mean()) & (distribution.mean() <= high)) < 0.975
+
+
+def test_intervals_agree_with_scipys_bootstrap_on_many_seeds(rng):
+    samples = rng.exponential(size=400)
+    expected = stats.bootstrap([samples], np.mean, method="percentile", random_state=rng)
+    assert_allclose(interval(samples)[1:], expected.confidence_interval, atol=0.01)
+
+
+def test_the_best_setting_is_scored_without_the_luck_that_chose_it(rng):
+    noise = rng.normal(size=(100, 40, 10))
+    summary = Study(results_of(noise, **{"env.x": range(100)}, lr=range(40))).summary()
+    assert abs(summary["final_return"].mean()) < 0.2
+    assert noise.mean(axis=2).max(axis=1).mean() > 0.6
+
+
+def test_best_settings_edges_and_paired_differences(rng):
+    luck = 100 * rng.normal(size=20)
+    scores = np.array([[0, 2, 1], [0, 1, 5]])[..., None] + luck
+    study = Study(results_of(scores, estimator=["reg", "alt"], lr=[0.1, 0.2, 0.4]))
+    summary = study.summary()
+    assert summary[["lr", "on_edge"]].values.tolist() == [[0.2, ""], [0.4, "lr"]]
+    assert_allclose(summary["final_return"], luck[1::2].mean() + np.array([2, 5]))
+    assert_allclose(study.differences()[["difference", "low", "high"]], [[3, 3, 3]])
+    assert "edge of the grid" in " ".join(study.remarks(summary))
+
+
+def test_diverged_runs_count_as_the_worst():
+    scores = np.array([[-7.0, 1, 1, 1], [9, 9, 9, 9]])
+    study = Study(results_of(scores, [[False] * 4, [True, True, False, False]], lr=[1, 2]))
+    assert study.scores.sel(lr=2).values.tolist() == [-7, -7, 9, 9]
+    assert study.summary()[["lr", "diverged", "diverged_in_grid"]].values.tolist() == [[1, 0, 2]]
+
+
+@pytest.mark.parametrize("metric", ["final_return", "mean_return", "mean_reward"])
+def test_metrics_are_the_same_when_read_in_pieces(monkeypatch, metric):
+    results = pg.sweep(pg.Reinforce, "softpg/Chain-v0", grid={"lr": [0.1, 1, 2]}, seeds=5, episodes=40, bins=20)
+    curve = results["reward" if metric == "mean_reward" else "episode_return"].values
+    monkeypatch.setattr(study_module, "_BYTES_AT_ONCE", 400)
+    assert_allclose(Study(results, metric).scores, curve[..., -2 if metric == "final_return" else 0 :].mean(-1))
+
+
+def test_users_text_stays_text(tmp_path, rng):
+    names = ["<script>alert(1)</script>", "=1+1", "$x^{$"]
+    page = pg.report.write(Study(results_of(rng.normal(size=(3, 4)), estimator=names)), tmp_path, csv=True)
+    assert "<script>" not in page.read_text()
+    assert "&lt;script&gt;" in page.read_text()
+    assert pandas.read_csv(tmp_path / "summary.csv")["estimator"][1] == "'=1+1"
+
+
+@pytest.mark.parametrize(("seeds", "diverged"), [(1, False), (3, True)])
+def test_a_page_survives_one_seed_and_total_divergence(tmp_path, seeds, diverged):
+    study = Study(results_of(np.ones((2, 2, seeds)), diverged, lr=[1, 2], critic_lr=[1, 2]))
+    text = pg.report.write(study, tmp_path).read_text()
+    assert ("12 of 12 runs diverged" if diverged else "One seed both chose and scored") in text
+
+
+def test_the_command(tmp_path, capsys):
+    grid = {"estimator": ["reg", "alt"], "lr": [0.1, 1], "critic_lr": [0.1, 50], "env.noise": [0, 1]}
+    with pytest.warns(UserWarning, match="diverged"):
+        pg.sweep(pg.ActorCritic, "softpg/Bandit-v0", grid=grid, seeds=6, steps=400, out=tmp_path)
+    assert main(["report", str(tmp_path), "--csv", "--pdf"]) == 0
+    assert "48 of 96 runs diverged" in capsys.readouterr().out
+    page = (tmp_path / "report/report.html").read_text()
+    assert page.count("src=") == page.count('src="data:image/png;base64,') == 10
+    assert len(list(tmp_path.glob("report/*.png"))) == len(list(tmp_path.glob("report/*.pdf"))) == 10
+    assert len(pandas.read_csv(tmp_path / "report/runs.csv")) == 96
+    assert main(["report", str(tmp_path), "--metric", "final_valeu"]) == 1
+
+
+def test_unfinished_seeds_are_left_out_with_a_notice(tmp_path):
+    options = {"grid": {"lr": [0.1, 1]}, "seeds": 6, "steps": 10, "out": tmp_path, "shard": (0, 2)}
+    study = Study(pg.sweep(pg.ActorCritic, "softpg/Bandit-v0", **options))
+    assert study.scores["seed"].values.tolist() == [0, 2, 4]
+    assert "Only 3 of 6 seeds" in study.notices[0]
