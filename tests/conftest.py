@@ -38,7 +38,12 @@ def python(tmp_path):
         path = tmp_path / "script.py"
         path.write_text(script)
         done = subprocess.run(
-            [sys.executable, path], capture_output=True, text=True, timeout=timeout, cwd=tmp_path, **options
+            [sys.executable, path],
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+            cwd=tmp_path,
+            **options,
         )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout.strip()

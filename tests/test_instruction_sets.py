@@ -10,7 +10,12 @@ import pytest
 from softpg import _core
 
 SETS = ["baseline", "avx2", "avx512"]
-NATIVE_TESTS = ["kernels", "envs/test_simulators.py", "learners/test_rules.py", "learners/test_repeatability.py"]
+NATIVE_TESTS = [
+    "kernels",
+    "envs/test_simulators.py",
+    "learners/test_rules.py",
+    "learners/test_repeatability.py",
+]
 
 
 def run(name, *arguments):
@@ -31,4 +36,7 @@ def test_a_lower_set_passes_the_same_tests(name):
 
 
 def test_an_unknown_set_is_refused():
-    assert "SOFTPG_ISA must be baseline, avx2 or avx512, got 'sse9'" in run("sse9", "softpg", "info").stderr
+    assert (
+        "SOFTPG_ISA must be baseline, avx2 or avx512, got 'sse9'"
+        in run("sse9", "softpg", "info").stderr
+    )

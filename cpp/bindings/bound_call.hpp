@@ -21,7 +21,9 @@ class Buffers {
   T value(const char* name) const {
     return arguments_[name].cast<T>();
   }
-  bool has(const char* name) const { return arguments_.contains(name) && !arguments_[name].is_none(); }
+  bool has(const char* name) const {
+    return arguments_.contains(name) && !arguments_[name].is_none();
+  }
   Size length(const char* name, Size axis = 0) const { return value<py::array>(name).shape(axis); }
 
   /// Reads `batch`, whose number of samples then holds for every line.
@@ -36,7 +38,8 @@ class Buffers {
     }
     batch.owners = view<const std::int32_t>(fields[2], "owners", {samples_});
     const auto known = [&](std::int32_t owner) { return owner >= 0 && owner < batch.learners; };
-    if (!std::all_of(batch.owners, batch.owners + samples_, known)) refuse("an owner is out of range");
+    if (!std::all_of(batch.owners, batch.owners + samples_, known))
+      refuse("an owner is out of range");
     return batch;
   }
 
@@ -51,7 +54,8 @@ class Buffers {
 
   template <class T>
   Lines<T> lines(const char* name, Size count = any, Size length = any) const {
-    const py::array array = checked<T>(arguments_[name], name, {count, length == any ? samples_ : length});
+    const py::array array =
+        checked<T>(arguments_[name], name, {count, length == any ? samples_ : length});
     if (array.shape(1) > 1 && array.size() > 0 && array.strides(1) != sizeof(T)) {
       refuse("{} must have contiguous lines", name);
     }
@@ -62,7 +66,9 @@ class Buffers {
   template <class Job>
   py::object bind(const Job& job) const {
     // CPython's interpreter has a shortcut for METH_FASTCALL, but none for METH_NOARGS.
-    static PyMethodDef method{"kernel", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call<Job>)), METH_FASTCALL, nullptr};
+    static PyMethodDef method{
+        "kernel", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call<Job>)),
+        METH_FASTCALL, nullptr};
     auto bound = std::make_unique<Bound<Job>>(Bound<Job>{job, samples_, arguments_});
     const py::capsule owner(bound.get(), [](void* data) { delete static_cast<Bound<Job>*>(data); });
     static_cast<void>(bound.release());  // The capsule has taken it over.
@@ -102,9 +108,11 @@ class Buffers {
     if (!py::isinstance<py::array>(value)) refuse<py::type_error>("{} must be an array", name);
     auto array = py::reinterpret_borrow<py::array>(value);
     const auto fits = [](Size have, Size want) { return want == any || have == want; };
-    if (!holds<std::remove_const_t<T>>(array) || !std::ranges::equal(shape_of(array), shape, fits) ||
+    if (!holds<std::remove_const_t<T>>(array) ||
+        !std::ranges::equal(shape_of(array), shape, fits) ||
         !(std::is_const_v<T> || array.writeable())) {
-      refuse("{} does not fit this kernel: {} of shape {}", name, array.dtype(), as_tuple(shape_of(array)));
+      refuse("{} does not fit this kernel: {} of shape {}", name, array.dtype(),
+             as_tuple(shape_of(array)));
     }
     return array;
   }

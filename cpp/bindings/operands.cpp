@@ -27,7 +27,8 @@ bool share_memory(const py::array& a, const py::array& b) {
 
 bool same_elements(const py::array& a, const py::array& b) {
   return a.data() == b.data() && std::ranges::equal(shape_of(a), shape_of(b)) &&
-         a.itemsize() == b.itemsize() && std::equal(a.strides(), a.strides() + a.ndim(), b.strides());
+         a.itemsize() == b.itemsize() &&
+         std::equal(a.strides(), a.strides() + a.ndim(), b.strides());
 }
 
 }  // namespace
@@ -52,8 +53,8 @@ void* Operand::convert(PyObject* dtype) {
     plain = given;
   } else {
     Py_INCREF(dtype);  // NumPy takes over this reference.
-    plain = owned(Numpy::get().PyArray_FromAny_(given.ptr(), dtype, 0, 0,
-                                                plain_flags | Numpy::NPY_ARRAY_FORCECAST_, nullptr));
+    plain = owned(Numpy::get().PyArray_FromAny_(
+        given.ptr(), dtype, 0, 0, plain_flags | Numpy::NPY_ARRAY_FORCECAST_, nullptr));
   }
   return py::detail::array_proxy(plain.ptr())->data;
 }
@@ -98,8 +99,8 @@ Operand numbers(py::handle value, const char* name) {
   Operand operand{name, py::reinterpret_borrow<py::object>(value), {}};
   if (Py_TYPE(value.ptr()) != Numpy::get().PyArray_Type_) {
     try {
-      operand.given = owned(
-          Numpy::get().PyArray_FromAny_(value.ptr(), nullptr, 0, 0, Numpy::NPY_ARRAY_ENSUREARRAY_, nullptr));
+      operand.given = owned(Numpy::get().PyArray_FromAny_(value.ptr(), nullptr, 0, 0,
+                                                          Numpy::NPY_ARRAY_ENSUREARRAY_, nullptr));
     } catch (const py::error_already_set& error) {
       if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
       refuse("{} cannot be read as an array: {}", name, error.value());
@@ -120,7 +121,8 @@ Operand optional_numbers(py::handle value, const char* name) {
 double real_number(py::handle value, const char* name) {
   if (PyFloat_CheckExact(value.ptr())) return PyFloat_AS_DOUBLE(value.ptr());
   Operand operand = numbers(value, name);
-  if (!operand.shape().empty()) refuse("{} must be one number, got shape {}", name, as_tuple(operand.shape()));
+  if (!operand.shape().empty())
+    refuse("{} must be one number, got shape {}", name, as_tuple(operand.shape()));
   return *operand.as<double>();
 }
 
@@ -138,8 +140,8 @@ Output::Output(py::handle value, const char* name, PyObject* dtype, Shape shape)
   if (value.is_none()) {
     Py_INCREF(dtype);  // NumPy takes over this reference.
     operand_.given = owned(Numpy::get().PyArray_NewFromDescr_(
-        Numpy::get().PyArray_Type_, dtype, static_cast<int>(shape.size()), shape.data(), nullptr, nullptr, 0,
-        nullptr));
+        Numpy::get().PyArray_Type_, dtype, static_cast<int>(shape.size()), shape.data(), nullptr,
+        nullptr, 0, nullptr));
     return;
   }
   operand_ = numbers(value, name);
@@ -176,7 +178,8 @@ Split split_at(Shape shape, py::handle axis, const char* name) {
   const auto rank = static_cast<Size>(shape.size());
   if (rank == 0) refuse("{} must have at least one dimension, got a scalar", name);
   if (axis.is_none() && rank > 1) {
-    refuse("axis is needed, because {} has more than one dimension: shape {}", name, as_tuple(shape));
+    refuse("axis is needed, because {} has more than one dimension: shape {}", name,
+           as_tuple(shape));
   }
   if (!axis.is_none() && !PyIndex_Check(axis.ptr())) {
     refuse<py::type_error>("axis must be an integer, got {!r}", axis);
@@ -184,7 +187,8 @@ Split split_at(Shape shape, py::handle axis, const char* name) {
   Size index = axis.is_none() ? 0 : PyNumber_AsSsize_t(axis.ptr(), nullptr);
   if (PyErr_Occurred()) throw py::error_already_set();
   if (index < -rank || index >= rank) {
-    refuse("axis must be from {} to {} for {} of shape {}, got {}", -rank, rank - 1, name, as_tuple(shape), axis);
+    refuse("axis must be from {} to {} for {} of shape {}, got {}", -rank, rank - 1, name,
+           as_tuple(shape), axis);
   }
   if (index < 0) index += rank;
   return {index, product(shape.first(index)), shape[index], product(shape.subspan(index + 1))};

@@ -46,7 +46,8 @@ PyObject* dtype_of() {
 template <class T>
 bool holds(const py::array& array) {
   PyObject* dtype = py::detail::array_proxy(array.ptr())->descr;
-  return dtype == dtype_of<T>() || py::detail::npy_api::get().PyArray_EquivTypes_(dtype, dtype_of<T>());
+  return dtype == dtype_of<T>() ||
+         py::detail::npy_api::get().PyArray_EquivTypes_(dtype, dtype_of<T>());
 }
 
 /// An argument as the user gave it, and as the kernel reads it.

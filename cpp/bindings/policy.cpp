@@ -87,7 +87,8 @@ py::object sample(handle logits, handle draw, handle mask, handle temperature) {
   Operand uniforms = numbers(draw(count[0]), "the random numbers");
   Output out(py::none(), "out", dtype_of<std::int64_t>(), policy.rows());
   return with_precision(policy.logits.is_single_precision(), [&]<class T>(T) {
-    const Sample<T> job{policy.view<T>(), uniforms.match(count).as<double>(), out.data<std::int64_t>()};
+    const Sample<T> job{policy.view<T>(), uniforms.match(count).as<double>(),
+                        out.data<std::int64_t>()};
     run_released(job, product(policy.logits.shape()));
     return out.finish();
   });
@@ -135,7 +136,8 @@ struct Inputs {
     const Shape shape = values.shape();
     if (!indices) {
       if (shape.empty() || shape.back() != features) {
-        refuse("features must have {} columns, one per row of weights, got shape {}", features, as_tuple(shape));
+        refuse("features must have {} columns, one per row of weights, got shape {}", features,
+               as_tuple(shape));
       }
       return {shape.begin(), shape.end() - 1};
     }
@@ -162,7 +164,8 @@ py::object weight_gradient(handle given, handle indices, handle values, handle o
   Operand weights = numbers(given, tabular ? "table" : "weights");
   const Shape shape = weights.shape();
   if (shape.size() != 2) {
-    refuse("{} must have shape [{}, actions], got {}", weights.name, tabular ? "states" : "features", as_tuple(shape));
+    refuse("{} must have shape [{}, actions], got {}", weights.name,
+           tabular ? "states" : "features", as_tuple(shape));
   }
   Inputs inputs{tabular ? numbers(indices, "states") : optional_numbers(indices, "features"),
                 optional_numbers(values, "features"), optional_numbers(offsets, "features")};
@@ -177,11 +180,13 @@ py::object weight_gradient(handle given, handle indices, handle values, handle o
   const bool update = !rate.is_none();
   return with_precision(weights.is_single_precision(), [&]<class T>(T) {
     Output out(update ? given : py::none(), weights.name, dtype_of<T>(), shape);
-    for (const Operand* input : {&inputs.indices, &inputs.values, &inputs.offsets}) out.keep_apart(*input);
+    for (const Operand* input : {&inputs.indices, &inputs.values, &inputs.offsets})
+      out.keep_apart(*input);
     T* result = out.data<T>();
     if (!update) std::fill_n(result, product(shape), T(0));
-    const Logits<T> policy{update ? result : weights.as<T>(), shape[0], shape[1], 1, mask.as_flags(),
-                           real_number(temperature, "temperature")};
+    const Logits<T> policy{
+        update ? result : weights.as<T>(),      shape[0], shape[1], 1, mask.as_flags(),
+        real_number(temperature, "temperature")};
     run_released(WeightGradient<T>{policy, inputs.view<T>(samples), seen.view<T>(),
                                    update ? real_number(rate, "lr") : 1, result},
                  samples * shape[1]);

@@ -10,7 +10,8 @@ constexpr Size any = Buffers::any;
 
 LinearMap linear_map(const Buffers& in, const Batch& batch, Size outputs) {
   const Size width = in.length("weights", 2);
-  if (width % 4 != 0 || outputs < 1 || outputs > width) refuse("weights has the wrong width, {}", width);
+  if (width % 4 != 0 || outputs < 1 || outputs > width)
+    refuse("weights has the wrong width, {}", width);
   const auto rows = in.lines<const int32_t>("rows");
   if (rows.count < 1) refuse("rows must name at least one feature");
   return {in.block<double>("weights", {batch.learners, any, width}),
@@ -25,7 +26,8 @@ Locate locate(const Buffers& in, const Batch& batch) {
   const auto observations = in.lines<const double>("observations");
   const auto rows = in.lines<int32_t>("rows");
   if (observations.count < 1 || observations.count > Locate::most_dimensions) {
-    refuse("a table or tiling may have {} dimensions, got {}", Locate::most_dimensions, observations.count);
+    refuse("a table or tiling may have {} dimensions, got {}", Locate::most_dimensions,
+           observations.count);
   }
   return {batch,
           observations,
@@ -81,16 +83,17 @@ Choose choose(const Buffers& in, const Batch& batch) {
 
 Estimate estimate(const Buffers& in, const Batch& batch) {
   const auto logits = logits_of(in);
-  return {batch,
-          logits,
-          in.lines<const double>("probs", logits.count),
-          in.line<const int32_t>("actions"),
-          in.line<const double>("advantages"),
-          in.has("weights") ? in.line<const double>("weights") : nullptr,
-          in.block<const int32_t>("estimators", {batch.learners}),
-          in.has("entropy_bonus") ? in.block<const double>("entropy_bonus", {batch.learners}) : nullptr,
-          in.has("log_barrier") ? in.block<const double>("log_barrier", {batch.learners}) : nullptr,
-          in.lines<double>("out", logits.count)};
+  return {
+      batch,
+      logits,
+      in.lines<const double>("probs", logits.count),
+      in.line<const int32_t>("actions"),
+      in.line<const double>("advantages"),
+      in.has("weights") ? in.line<const double>("weights") : nullptr,
+      in.block<const int32_t>("estimators", {batch.learners}),
+      in.has("entropy_bonus") ? in.block<const double>("entropy_bonus", {batch.learners}) : nullptr,
+      in.has("log_barrier") ? in.block<const double>("log_barrier", {batch.learners}) : nullptr,
+      in.lines<double>("out", logits.count)};
 }
 
 TemporalDifference temporal_difference(const Buffers& in, const Batch& batch) {
@@ -137,12 +140,9 @@ Recall recall(const Buffers& in, const Batch& batch) {
 }
 
 Progress progress(const Buffers& in, const Batch& batch) {
-  return {in.line<const double>("rewards"),
-          in.line<const bool>("terminated"),
-          in.line<const bool>("truncated"),
-          in.block<const bool>("diverged", {batch.learners}),
-          in.value<bool>("count_episodes"),
-          in.line<bool>("running")};
+  return {in.line<const double>("rewards"), in.line<const bool>("terminated"),
+          in.line<const bool>("truncated"), in.block<const bool>("diverged", {batch.learners}),
+          in.value<bool>("count_episodes"), in.line<bool>("running")};
 }
 
 Record record(const Buffers& in, const Batch& batch) {

@@ -33,7 +33,8 @@ template <class T>
 void refuse_truncation(const Returns<T>& job, Size count) {
   for (Size i = 0; i < count; ++i) {
     if (job.truncated[i] && !(job.terminated && job.terminated[i]) && !(job.mask && !job.mask[i])) {
-      refuse("next_values is needed, because step {} is truncated and its return goes on", i / job.inner % job.steps);
+      refuse("next_values is needed, because step {} is truncated and its return goes on",
+             i / job.inner % job.steps);
     }
   }
 }
@@ -51,9 +52,12 @@ py::object returns(handle gains, handle here, handle next, handle gamma, handle 
   Operand truncated = optional_numbers(cuts, "truncated");
   Operand mask = optional_numbers(kept, "mask");
   Operand gammas = PyFloat_Check(gamma.ptr()) ? Operand{} : numbers(gamma, "gamma");
-  const auto allows_single = [](const Operand& x) { return !x || x.shape().empty() || x.is_single_precision(); };
+  const auto allows_single = [](const Operand& x) {
+    return !x || x.shape().empty() || x.is_single_precision();
+  };
   return with_precision(
-      rewards.is_single_precision() && allows_single(values) && allows_single(next_values), [&]<class T>(T) {
+      rewards.is_single_precision() && allows_single(values) && allows_single(next_values),
+      [&]<class T>(T) {
         Output out(py::none(), "out", dtype_of<T>(), shape);
         const bool varies = gammas && !gammas.shape().empty();
         const Returns<T> job{split.outer,
@@ -80,7 +84,8 @@ py::object group_advantages(handle given, bool leave_one_out, handle axis) {
   const Split split = split_at(totals.shape(), axis, "returns");
   return with_precision(totals.is_single_precision(), [&]<class T>(T) {
     Output out(py::none(), "out", dtype_of<T>(), totals.shape());
-    run_released(GroupAdvantages<T>{split.outer, split.length, split.inner, totals.as<T>(), leave_one_out, out.data<T>()},
+    run_released(GroupAdvantages<T>{split.outer, split.length, split.inner, totals.as<T>(),
+                                    leave_one_out, out.data<T>()},
                  product(totals.shape()));
     return out.finish();
   });

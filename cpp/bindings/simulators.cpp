@@ -67,11 +67,12 @@ void evaluate_policies(const py::kwargs& arguments) {
   const Buffers in(arguments);
   const Table task = table(in);
   const Size policies = in.length("gammas");
-  run_released(EvaluatePolicies{task, policies,
-                                in.block<const double>("probs", {policies, task.states, task.actions}),
-                                in.block<const double>("gammas", {policies}),
-                                in.block<double>("values", {policies, task.states})},
-               policies * task.states * task.states);
+  run_released(
+      EvaluatePolicies{task, policies,
+                       in.block<const double>("probs", {policies, task.states, task.actions}),
+                       in.block<const double>("gammas", {policies}),
+                       in.block<double>("values", {policies, task.states})},
+      policies * task.states * task.states);
 }
 
 }  // namespace

@@ -132,8 +132,9 @@ struct Along {
     const auto at = [&](Size start) { return logit(Lanes<T, true>{start}); };
     Size start = 0;
     for (; start + 4 * width<T> <= actions; start += 4 * width<T>) {
-      top = xsimd::max(top, xsimd::max(xsimd::max(at(start), at(start + width<T>)),
-                                       xsimd::max(at(start + 2 * width<T>), at(start + 3 * width<T>))));
+      top = xsimd::max(top,
+                       xsimd::max(xsimd::max(at(start), at(start + width<T>)),
+                                  xsimd::max(at(start + 2 * width<T>), at(start + 3 * width<T>))));
     }
     each_vector<T>(start, actions, [&](auto place) { top = xsimd::max(top, logit(place)); });
     return V(xsimd::reduce_max(top));

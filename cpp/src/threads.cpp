@@ -67,8 +67,8 @@ int offered_threads() { return std::max(1, static_cast<int>(std::thread::hardwar
 
 struct Threads {
   std::atomic<int> offered{offered_threads()};
-  std::atomic<int> wanted{std::min(
-      offered.load(), std::getenv("OMP_NUM_THREADS") ? most_threads : processor_quota())};
+  std::atomic<int> wanted{
+      std::min(offered.load(), std::getenv("OMP_NUM_THREADS") ? most_threads : processor_quota())};
 };
 
 // Read at load, before anything such as threadpoolctl can lower OpenMP's limit for a while.

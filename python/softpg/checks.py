@@ -39,7 +39,7 @@ def whole(name: str, value: Any, low: int = 1, high: int = 2**53) -> int:
     """An integer in [low, high]. A float such as 1e6 will do."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
         raise TypeError(f"{name} must be a whole number, got {value!r}")
-    number = math.floor(value)
+    number = int(value // 1)  # type: ignore[call-overload]
     if not low <= number <= high:
         limits = f"at least {low}" if number < low else f"at most {high:,}"
         raise ValueError(f"{name} must be {limits}, got {value!r}")

@@ -187,12 +187,17 @@ def _linear(
             )
         parts = rows.indices, rows.data, rows.indptr
         return _core.weight_gradient(weights, *parts, actions, advantages, lr, *policy)
-    dense = checks.real_array("features", features) if type(features) is not np.ndarray else features
+    dense = (
+        checks.real_array("features", features) if type(features) is not np.ndarray else features
+    )
     if _suits_blas(weights, dense, lr):
         dense = dense.astype(weights.dtype, copy=False)
         with np.errstate(all="ignore"):
             logits = dense @ weights
-            gradient = _core.logit_gradient(logits, actions, advantages, *policy, logits)
+            estimator, mask, temperature = policy
+            gradient = _core.logit_gradient(
+                logits, actions, advantages, estimator, mask, temperature, logits
+            )
             step: Array = dense.reshape(-1, len(weights)).T @ gradient.reshape(-1, logits.shape[-1])
             if lr is None:
                 return step

@@ -58,7 +58,7 @@ def _leaves(space: Space, path: tuple[Any, ...] = ()) -> Iterator[_Leaf]:
 
     match space:
         case spaces.Discrete():
-            yield leaf(space.start, space.start + space.n - 1, True)
+            yield leaf(space.start, int(space.start) + int(space.n) - 1, True)
         case spaces.MultiDiscrete():
             yield leaf(space.start, space.start + space.nvec - 1, True)
         case spaces.MultiBinary():
@@ -92,7 +92,7 @@ class Layout:
         self.size = len(self.low)
         self._plain_states = range(0)
         if isinstance(space, spaces.Discrete):
-            self._plain_states = range(int(space.start), int(space.start + space.n))
+            self._plain_states = range(int(space.start), int(space.start) + int(space.n))
         self._plain_shape = (self.size,) if isinstance(space, spaces.Box) else None
         if self._plain_shape != space.shape or self.size > 64:
             self._plain_shape = None

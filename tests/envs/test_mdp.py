@@ -12,7 +12,11 @@ from softpg.rollout.opening import Recipe
 
 @pytest.fixture
 def arrays(rng):
-    return rng.dirichlet(np.ones(6), (6, 3)), rng.normal(size=(6, 3, 6)), rng.random((6, 3, 6)) < 0.2
+    return (
+        rng.dirichlet(np.ones(6), (6, 3)),
+        rng.normal(size=(6, 3, 6)),
+        rng.random((6, 3, 6)) < 0.2,
+    )
 
 
 @pytest.fixture
@@ -41,7 +45,9 @@ def test_sparse_is_the_same_as_dense(arrays, mdp):
 
 def test_gradient_against_finite_differences(rng, mdp):
     logits = rng.normal(size=(6, 3))
-    expected = formulas.finite_differences(lambda z: mdp.start @ mdp.values(pg.softmax(z), 0.9), logits)
+    expected = formulas.finite_differences(
+        lambda z: mdp.start @ mdp.values(pg.softmax(z), 0.9), logits
+    )
     assert_allclose(mdp.gradient(logits, 0.9), expected, atol=1e-8)
 
 
@@ -56,7 +62,10 @@ def test_exact_ascent_on_the_chain(left_logit, value):
 @pytest.mark.parametrize("baseline", [-4.0, 0.3, 4.0])
 def test_moments_on_a_bandit_have_the_closed_form(baseline):
     means, noise, logits = np.array([1.0, 2, 3]), np.array([1, 0.5, 2]), np.array([1, 0, -0.5])
-    mdp, pi = Recipe("softpg/Bandit-v0", {"means": means, "noise": noise}).task.mdp, pg.softmax(logits)
+    mdp, pi = (
+        Recipe("softpg/Bandit-v0", {"means": means, "noise": noise}).task.mdp,
+        pg.softmax(logits),
+    )
     m, gap = (means - baseline) ** 2 + noise**2, means - pi @ means
     alt, reg = (mdp.estimator_moments(logits, 1, baseline, name) for name in ("alt", "reg"))
     assert_allclose(alt.mean[0], pi * (means - baseline))
@@ -76,7 +85,9 @@ def test_moments_against_simulation(rng, arrays, mdp, estimator):
     states = rng.choice(6, count, p=visits / visits.sum())
     actions = pg.sample(logits[states], rng)
     step = states, actions, pg.sample(np.log(transitions[states, actions]), rng)
-    targets = rng.normal(rewards[step], 0.5) + 0.9 * ~terminated[step] * mdp.values(probs, 0.9)[step[2]]
+    targets = (
+        rng.normal(rewards[step], 0.5) + 0.9 * ~terminated[step] * mdp.values(probs, 0.9)[step[2]]
+    )
     estimates = np.zeros((count, 6, 3))
     estimates[range(count), states] = visits.sum() * formulas.logit_gradient(
         logits[states], actions, targets - baseline[states], estimator
@@ -92,10 +103,14 @@ def test_a_hundred_thousand_states(rng, mixing):
     pairs = np.arange(2 * count).repeat(3)
     local = (pairs // 2 + rng.integers(-1, 3, len(pairs))) % count
     reached = rng.integers(count, size=len(pairs)) if mixing == "random" else local
-    transitions = sparse.csr_array((np.full(len(pairs), 1 / 3), (pairs, reached)), (2 * count, count))
+    transitions = sparse.csr_array(
+        (np.full(len(pairs), 1 / 3), (pairs, reached)), (2 * count, count)
+    )
     rewards = rng.normal(size=(count, 2))
     values = pg.FiniteMDP(transitions, rewards).values([0.5, 0.5], gamma)
-    assert_allclose((rewards + gamma * (transitions @ values).reshape(-1, 2)).mean(1), values, atol=1e-8)
+    assert_allclose(
+        (rewards + gamma * (transitions @ values).reshape(-1, 2)).mean(1), values, atol=1e-8
+    )
 
 
 def test_gamma_one_needs_an_ending():
@@ -119,7 +134,8 @@ def test_terminal_states_and_illegal_actions_need_no_transitions():
 
 
 @pytest.mark.parametrize(
-    ("name", "gamma", "value"), [("CliffWalking-v1", 1, -13), (TAXI, 1, 7.93), ("FrozenLake-v1", 1, 14 / 17)]
+    ("name", "gamma", "value"),
+    [("CliffWalking-v1", 1, -13), (TAXI, 1, 7.93), ("FrozenLake-v1", 1, 14 / 17)],
 )
 def test_optimal_values_of_gymnasiums_tables(name, gamma, value):
     mdp = Recipe(name).task.mdp
@@ -136,7 +152,12 @@ def test_repeated_next_states_add_up_and_may_differ_in_reward():
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("FrozenLake-v1", {}), (TAXI, {}), (TAXI, {"is_rainy": True}), ("CliffWalking-v1", {"is_slippery": True, "max_episode_steps": 30})],
+    [
+        ("FrozenLake-v1", {}),
+        (TAXI, {}),
+        (TAXI, {"is_rainy": True}),
+        ("CliffWalking-v1", {"is_slippery": True, "max_episode_steps": 30}),
+    ],
 )
 def test_the_native_simulator_agrees_with_gymnasium(name, options):
     def play(env, episodes, **more):
@@ -162,7 +183,10 @@ def test_what_a_table_leaves_out_is_not_run_natively():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"transitions": np.ones((2, 1, 2))}, "transitions must sum to 1 for state 0 and action 0, got 2"),
+        (
+            {"transitions": np.ones((2, 1, 2))},
+            "transitions must sum to 1 for state 0 and action 0, got 2",
+        ),
         ({"transitions": [[[2, -1]], [[0, 1]]]}, "transitions must be finite and at least 0"),
         ({"transitions": np.ones((1, 2, 2))}, "states, actions, states"),
         ({"rewards": [[np.nan], [0]]}, "rewards must be finite"),
@@ -174,4 +198,6 @@ def test_what_a_table_leaves_out_is_not_run_natively():
 )
 def test_bad_arrays(change, message):
     with pytest.raises(ValueError, match=message):
-        pg.FiniteMDP(**{"transitions": np.full((2, 1, 2), 0.5), "rewards": np.zeros((2, 1))} | change)
+        pg.FiniteMDP(
+            **{"transitions": np.full((2, 1, 2), 0.5), "rewards": np.zeros((2, 1))} | change
+        )

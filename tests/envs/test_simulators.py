@@ -55,7 +55,8 @@ def test_matches_gymnasium_step_by_step(rng, ours, theirs, policy):
 
 
 @pytest.mark.parametrize(
-    ("name", "low", "width"), [("MountainCar", -0.6, 0.2), ("Acrobot", -0.1, 0.2), ("CartPole", -0.05, 0.1)]
+    ("name", "low", "width"),
+    [("MountainCar", -0.6, 0.2), ("Acrobot", -0.1, 0.2), ("CartPole", -0.05, 0.1)],
 )
 def test_start_states(name, low, width):
     env = gymnasium.make_vec(f"softpg/{name}-v0", 5000)
@@ -75,7 +76,9 @@ def test_bandit_rewards_are_gaussian(arms):
     assert stats.kstest((rewards - means[actions]) / noise[actions], "norm").pvalue > 0.001
 
 
-@pytest.mark.parametrize(("action", "states", "rewards"), [(1, [3, 4, 4], [0, 0, 1]), (0, [1, 0, 0], [0, 0, 0])])
+@pytest.mark.parametrize(
+    ("action", "states", "rewards"), [(1, [3, 4, 4], [0, 0, 1]), (0, [1, 0, 0], [0, 0, 0])]
+)
 def test_chain(action, states, rewards):
     env = gymnasium.make("softpg/Chain-v0", noise=0)
     assert env.reset(seed=0)[0] == 2
@@ -110,7 +113,9 @@ def test_a_copy_does_not_depend_on_its_neighbours(rng, name):
     many, one = gymnasium.make_vec(name, 19), gymnasium.make_vec(name, 1)
     many.reset(seed=list(range(19))), one.reset(seed=[17])
     for actions in rng.integers(2, size=(300, 19)):
-        for together, alone in zip(many.step(actions)[:4], one.step(actions[17:18])[:4], strict=True):
+        for together, alone in zip(
+            many.step(actions)[:4], one.step(actions[17:18])[:4], strict=True
+        ):
             assert_array_equal(together[17], alone[0])
 
 

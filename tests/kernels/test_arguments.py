@@ -17,8 +17,12 @@ FUNCTIONS = {
     "log_prob": lambda z, **options: pg.log_prob(z, ACTIONS, **options),
     "sample": lambda z, **options: pg.sample(z, 0, **options),
     "logit_gradient": lambda z, **options: pg.logit_gradient(z, ACTIONS, ADVANTAGES, **options),
-    "tabular_gradient": lambda z, **options: pg.tabular_gradient(z, range(4), ACTIONS, ADVANTAGES, **options),
-    "linear_gradient": lambda z, **options: pg.linear_gradient(z, np.eye(4), ACTIONS, ADVANTAGES, **options),
+    "tabular_gradient": lambda z, **options: pg.tabular_gradient(
+        z, range(4), ACTIONS, ADVANTAGES, **options
+    ),
+    "linear_gradient": lambda z, **options: pg.linear_gradient(
+        z, np.eye(4), ACTIONS, ADVANTAGES, **options
+    ),
 }
 each_function = pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
 each_with_out = pytest.mark.parametrize(
@@ -74,7 +78,9 @@ def test_bad_options_are_named(function, options, message):
 
 
 @each_function
-@pytest.mark.parametrize("bad", [None, "abc", np.zeros((4, 3), complex), [[1], [1, 2]], 3.0, np.zeros((4, 0))])
+@pytest.mark.parametrize(
+    "bad", [None, "abc", np.zeros((4, 3), complex), [[1], [1, 2]], 3.0, np.zeros((4, 0))]
+)
 def test_what_is_not_logits_is_refused(function, bad):
     with pytest.raises((TypeError, ValueError), match=r"logits|table|weights"):
         function(bad)

@@ -61,7 +61,9 @@ def test_the_guard_allows_for_rounding_and_ignores_masks_and_infinities():
 
 @each_estimator
 def test_minus_infinity_is_harmless_and_nan_spreads(estimator):
-    gradient = pg.logit_gradient(np.tile([2, -np.inf, 2], (3, 1)), [0, 1, 2], 1.0, estimator=estimator)
+    gradient = pg.logit_gradient(
+        np.tile([2, -np.inf, 2], (3, 1)), [0, 1, 2], 1.0, estimator=estimator
+    )
     assert np.isfinite(gradient).all()
     assert np.isnan(pg.logit_gradient([0, np.nan], 0, 1.0, estimator=estimator)).all()
 
@@ -74,29 +76,41 @@ def test_repeated_states_add_up():
 
 @each_estimator
 @pytest.mark.parametrize("masked", [False, True])
-@pytest.mark.parametrize(("states", "rows", "width"), [(50, 9, 3), (6, 500, 4), (6, 40, 37), (3, 0, 2)])
+@pytest.mark.parametrize(
+    ("states", "rows", "width"), [(50, 9, 3), (6, 500, 4), (6, 40, 37), (3, 0, 2)]
+)
 def test_tables(rng, estimator, masked, states, rows, width):
     table, visited = rng.normal(size=(states, width)), rng.integers(1, states, rows)
     table[0] = np.nan  # Never visited, so it is never read.
     actions, advantages, options = experience(rng, rows, width, masked)
     expected = np.zeros_like(table)
-    np.add.at(expected, visited, formulas.logit_gradient(table[visited], actions, advantages, estimator, **options))
+    np.add.at(
+        expected,
+        visited,
+        formulas.logit_gradient(table[visited], actions, advantages, estimator, **options),
+    )
     options["estimator"] = estimator
-    assert_allclose(pg.tabular_gradient(table, visited, actions, advantages, **options), expected, atol=1e-12)
+    assert_allclose(
+        pg.tabular_gradient(table, visited, actions, advantages, **options), expected, atol=1e-12
+    )
     for updated in (table.copy(), np.asfortranarray(table)):
         pg.tabular_update(updated, visited, actions, advantages, 0.3, **options)
         assert_allclose(updated, table + 0.3 * expected, atol=1e-12)
 
 
 @each_estimator
-@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sparse.csr_array, sparse.coo_matrix])
+@pytest.mark.parametrize(
+    "form", [np.asarray, np.asfortranarray, sparse.csr_array, sparse.coo_matrix]
+)
 @pytest.mark.parametrize(("rows", "count", "width"), [(5, 4, 3), (300, 40, 2), (200, 30, 19)])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (np.float64, 1e-12)])
 def test_linear_policies(rng, estimator, form, rows, count, width, dtype, tolerance):
     weights = rng.normal(size=(count, width)).astype(dtype)
     features = rng.normal(size=(rows, count)) * (rng.random((rows, count)) < 0.3)
     actions, advantages, options = experience(rng, rows, width, masked=True)
-    expected = features.T @ formulas.logit_gradient(features @ weights, actions, advantages, estimator, **options)
+    expected = features.T @ formulas.logit_gradient(
+        features @ weights, actions, advantages, estimator, **options
+    )
     options["estimator"] = estimator
     result = pg.linear_gradient(weights, form(features), actions, advantages, **options)
     assert result.dtype == dtype
@@ -128,29 +142,44 @@ def test_a_refused_update_changes_nothing(rng, rows, update, name, value, messag
     }
     given[name][2] = value
     states, before = np.arange(rows) % 4, given["weights"].copy()
-    inputs = {"tabular": states, "dense": np.eye(4)[states], "sparse": sparse.csr_array(np.eye(4)[states])}
+    inputs = {
+        "tabular": states,
+        "dense": np.eye(4)[states],
+        "sparse": sparse.csr_array(np.eye(4)[states]),
+    }
     function = pg.tabular_update if update == "tabular" else pg.linear_update
     mask = given["mask"] if name == "mask" else None
     with pytest.raises(ValueError, match=message):
-        function(given["weights"], inputs[update], given["actions"], given["advantages"], 0.1, mask=mask)
+        function(
+            given["weights"], inputs[update], given["actions"], given["advantages"], 0.1, mask=mask
+        )
     assert_array_equal(given["weights"], before)
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda w: pg.tabular_update(w, [0, 2], [0, 0], [1, 1], 1), "states must be from 0 to 1, got 2 in row 1"),
+        (
+            lambda w: pg.tabular_update(w, [0, 2], [0, 0], [1, 1], 1),
+            "states must be from 0 to 1, got 2 in row 1",
+        ),
         (lambda w: pg.tabular_update(w, [-1], [0], [1], 1), "got -1 in row 0"),
         (lambda w: pg.tabular_update(w, [0.0], [0], [1], 1), "states must be integers"),
         (lambda w: pg.tabular_update(w, [0, 1], [0, 0, 0], [1, 1], 1), "actions must"),
         (lambda w: pg.tabular_update(w, [0], [0], [1], np.nan), "lr"),
         (lambda w: pg.tabular_update(w, [0], [0], [1], None), "lr"),
         (lambda w: pg.tabular_update(w, [0], [0], [1], 1, mask=[0, 1, 1]), "mask forbids action 0"),
-        (lambda w: pg.tabular_update(w, [0], [0], [1], 1, estimator="ALT"), "'reg', 'alt', 'guarded'"),
+        (
+            lambda w: pg.tabular_update(w, [0], [0], [1], 1, estimator="ALT"),
+            "'reg', 'alt', 'guarded'",
+        ),
         (lambda w: pg.tabular_update(w.tolist(), [0], [0], [1], 1), "table is written in place"),
         (lambda w: pg.tabular_update(w.astype(int), [0], [0], [1], 1), "table must have dtype"),
         (lambda w: pg.tabular_update(w, w.view(int)[0], 0, 1, 1), "must not overlap"),
-        (lambda w: pg.linear_update(w, np.ones((1, 3)), [0], [1], 1), "features must have 2 columns"),
+        (
+            lambda w: pg.linear_update(w, np.ones((1, 3)), [0], [1], 1),
+            "features must have 2 columns",
+        ),
         (lambda w: pg.linear_update(w, sparse.eye(3), [0] * 3, [1] * 3, 1), "one column per row"),
         (lambda w: pg.linear_update(w, [[np.nan, 0]], [0], [1], 1), "not finite"),
         (lambda w: pg.logit_gradient(np.zeros((2, 2, 3)), [0, 0], 1), "actions must have shape"),

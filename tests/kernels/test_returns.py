@@ -15,15 +15,28 @@ def test_known_answers():
     assert pg.reward_to_go([]).shape == (0,)
 
 
-@pytest.mark.parametrize(("terminated", "truncated", "advantage"), [(0, 1, 4), (1, 0, -1), (1, 1, -1)])
+@pytest.mark.parametrize(
+    ("terminated", "truncated", "advantage"), [(0, 1, 4), (1, 0, -1), (1, 1, -1)]
+)
 def test_only_termination_stops_the_bootstrap(terminated, truncated, advantage):
-    assert pg.gae([1], [2], [10], 0.5, 0.9, terminated=[terminated], truncated=[truncated]) == advantage
+    assert (
+        pg.gae([1], [2], [10], 0.5, 0.9, terminated=[terminated], truncated=[truncated])
+        == advantage
+    )
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float64, 1e-13)])
 @pytest.mark.parametrize(
     ("shape", "axis"),
-    [((1,), 0), ((16,), 0), ((203,), 0), ((40, 3), 0), ((5, 37), 1), ((3, 20, 21), 1), ((6, 1100), 0)],
+    [
+        ((1,), 0),
+        ((16,), 0),
+        ((203,), 0),
+        ((40, 3), 0),
+        ((5, 37), 1),
+        ((3, 20, 21), 1),
+        ((6, 1100), 0),
+    ],
 )
 def test_against_a_plain_loop(rng, dtype, tolerance, shape, axis):
     rewards, values, next_values = rng.normal(size=(3, *shape)).astype(dtype)
@@ -33,7 +46,17 @@ def test_against_a_plain_loop(rng, dtype, tolerance, shape, axis):
     to_go = pg.reward_to_go(rewards, gammas, next_values=next_values, **options)
     advantages = pg.gae(rewards, values, next_values, gammas, 0.8, **options)
     assert to_go.dtype == advantages.dtype == dtype
-    arrays = rewards, gammas, terminated, truncated, ~skipped, next_values, values, to_go, advantages
+    arrays = (
+        rewards,
+        gammas,
+        terminated,
+        truncated,
+        ~skipped,
+        next_values,
+        values,
+        to_go,
+        advantages,
+    )
     rows = [np.moveaxis(array, axis, -1).reshape(-1, shape[axis]).astype(float) for array in arrays]
     for *inputs, value, result, advantage in zip(*rows, strict=True):
         assert_allclose(result, formulas.series(*inputs), atol=tolerance)
@@ -74,7 +97,9 @@ def test_threads_do_not_change_the_bits(rng):
 def test_group_advantages(rng, axis):
     returns = rng.normal(size=(3, 4, 5))
     total, count = returns.sum(axis, keepdims=True), returns.shape[axis]
-    assert_allclose(pg.group_advantages(returns, axis=axis), returns - (total - returns) / (count - 1))
+    assert_allclose(
+        pg.group_advantages(returns, axis=axis), returns - (total - returns) / (count - 1)
+    )
     assert_allclose(pg.group_advantages(returns, "mean", axis=axis), returns - total / count)
     assert not pg.group_advantages(np.full(7, 0.1)).any()
 
@@ -86,7 +111,10 @@ def test_group_advantages(rng, axis):
         (lambda: pg.group_advantages([1, 2], "median"), "'leave_one_out', 'mean'"),
         (lambda: pg.group_advantages(np.ones((2, 2))), "axis is needed"),
         (lambda: pg.reward_to_go(np.ones((2, 2))), "axis is needed"),
-        (lambda: pg.reward_to_go([1, 1], truncated=[1, 0]), "next_values is needed, because step 0"),
+        (
+            lambda: pg.reward_to_go([1, 1], truncated=[1, 0]),
+            "next_values is needed, because step 0",
+        ),
         (lambda: pg.reward_to_go([1, 1], 1.5), "gamma must be from 0 to 1"),
         (lambda: pg.reward_to_go([1, 1], [0.5, np.nan]), "gamma must be from 0 to 1"),
         (lambda: pg.reward_to_go([1, 1], terminated=[0, 0, 1]), "terminated must"),

@@ -59,7 +59,9 @@ def test_a_seed_repeats_and_a_generator_moves_on(rng):
 
 
 @pytest.mark.parametrize("width", [3, 100, 5000])
-@pytest.mark.parametrize(("place", "value"), [(0, np.nan), (-1, np.nan), (1, np.inf), (slice(None), -np.inf)])
+@pytest.mark.parametrize(
+    ("place", "value"), [(0, np.nan), (-1, np.nan), (1, np.inf), (slice(None), -np.inf)]
+)
 def test_a_row_with_no_distribution_is_named(width, place, value):
     logits = np.zeros((20, width))
     logits[13, place] = value

@@ -28,7 +28,9 @@ def test_within_a_few_ulps_of_extended_precision(rng, dtype, width):
     assert ulps(pg.softmax(logits), np.exp(log_probs)) < 8
     assert ulps(pg.log_softmax(logits), log_probs) < 8
     assert ulps(pg.entropy(logits), -(np.exp(log_probs) * log_probs).sum(axis=1)) < 10
-    assert_array_equal(pg.log_prob(logits, actions), pg.log_softmax(logits)[range(len(logits)), actions])
+    assert_array_equal(
+        pg.log_prob(logits, actions), pg.log_softmax(logits)[range(len(logits)), actions]
+    )
 
 
 @pytest.mark.parametrize(("dtype", "lowest"), [(np.float32, -87), (np.float64, -708)])

@@ -35,7 +35,9 @@ def test_mean_and_variance(estimator, baseline):
 
 
 def test_alt_is_drawn_to_a_fixed_policy_by_an_optimistic_baseline():
-    agent, moved = play(20_000, estimator="alt", critic="fixed", critic_init=4, lr=0.005, learners=200)
+    agent, moved = play(
+        20_000, estimator="alt", critic="fixed", critic_init=4, lr=0.005, learners=200
+    )
     expected = 1 / (MEANS - 4)
     assert_allclose(agent.probs(np.zeros(200)).mean(axis=0), expected / expected.sum(), atol=0.005)
     assert (moved < -10).all()  # The logits drift on together.
@@ -43,7 +45,15 @@ def test_alt_is_drawn_to_a_fixed_policy_by_an_optimistic_baseline():
 
 def test_alt_is_repelled_from_it_by_a_pessimistic_one():
     start = np.log(1 / (MEANS + 4))
-    agent, _ = play(5000, estimator="alt", critic="fixed", critic_init=-4, lr=0.01, logits_init=start, learners=200)
+    agent, _ = play(
+        5000,
+        estimator="alt",
+        critic="fixed",
+        critic_init=-4,
+        lr=0.01,
+        logits_init=start,
+        learners=200,
+    )
     probs = agent.probs(np.zeros(200))
     assert (probs.max(axis=1) > 0.99).all()
     assert set(probs.argmax(axis=1)) == {0, 1, 2}
@@ -64,6 +74,9 @@ def test_group_baselines(rng):
     rewards = rng.normal(MEANS[actions])
     for baseline, scale in [("leave_one_out", 1), ("mean", 1 - 1 / size)]:
         advantages = pg.group_advantages(rewards, baseline, axis=1)
-        reg, alt = (pg.logit_gradient(rows, actions, advantages, estimator=e).mean(1) for e in ("reg", "alt"))
+        reg, alt = (
+            pg.logit_gradient(rows, actions, advantages, estimator=e).mean(1)
+            for e in ("reg", "alt")
+        )
         formulas.assert_mean_is(reg, scale * pi * (MEANS - pi @ MEANS))
         assert_allclose(alt, reg, atol=1e-14)

@@ -11,28 +11,28 @@ from softpg.cli import main
 # published with their paper (github.com/svmgrg/alternate_pg): 3,000 bandit runs and 400 chain runs.
 COLUMNS = ("estimator", "lr", "first_logit", "critic", "critic_init", "critic_lr", "mean", "error")
 BANDIT = [
-    ([0, 0, 1], 'reg', 0.25, 0, 'learned', 0, 0.125, 0.9972, 0.0001),
-    ([0, 0, 1], 'reg', 1, 10, 'learned', 0, 0.125, 0.0123, 0.002),
-    ([0, 0, 1], 'reg', 1, 10, 'exact', 0, None, 0.0067, 0.0015),
-    ([1, 2, 3], 'reg', 0.25, 10, 'learned', 4, 0.0625, 1.0008, 0.0007),
-    ([1, 2, 3], 'reg', 0.25, 0, 'learned', -4, 0.0625, 2.9818, 0.0022),
-    ([1, 2, 3], 'reg', 0.0625, 0, 'fixed', 4, None, 2.9878, 0.0001),
-    ([0, 0, 1], 'alt', 0.25, 0, 'learned', 0, 0.125, 0.9968, 0.0001),
-    ([0, 0, 1], 'alt', 1, 10, 'learned', 0, 0.125, 0.2312, 0.0077),
-    ([0, 0, 1], 'alt', 1, 10, 'exact', 0, None, 0.7402, 0.0078),
-    ([1, 2, 3], 'alt', 0.25, 10, 'learned', 4, 0.0625, 2.9976, 0.0001),
-    ([1, 2, 3], 'alt', 0.25, 0, 'learned', -4, 0.0625, 2.1133, 0.0148),
-    ([1, 2, 3], 'alt', 0.0625, 0, 'fixed', 4, None, 2.3643, 0.0022),
+    ([0, 0, 1], "reg", 0.25, 0, "learned", 0, 0.125, 0.9972, 0.0001),
+    ([0, 0, 1], "reg", 1, 10, "learned", 0, 0.125, 0.0123, 0.002),
+    ([0, 0, 1], "reg", 1, 10, "exact", 0, None, 0.0067, 0.0015),
+    ([1, 2, 3], "reg", 0.25, 10, "learned", 4, 0.0625, 1.0008, 0.0007),
+    ([1, 2, 3], "reg", 0.25, 0, "learned", -4, 0.0625, 2.9818, 0.0022),
+    ([1, 2, 3], "reg", 0.0625, 0, "fixed", 4, None, 2.9878, 0.0001),
+    ([0, 0, 1], "alt", 0.25, 0, "learned", 0, 0.125, 0.9968, 0.0001),
+    ([0, 0, 1], "alt", 1, 10, "learned", 0, 0.125, 0.2312, 0.0077),
+    ([0, 0, 1], "alt", 1, 10, "exact", 0, None, 0.7402, 0.0078),
+    ([1, 2, 3], "alt", 0.25, 10, "learned", 4, 0.0625, 2.9976, 0.0001),
+    ([1, 2, 3], "alt", 0.25, 0, "learned", -4, 0.0625, 2.1133, 0.0148),
+    ([1, 2, 3], "alt", 0.0625, 0, "fixed", 4, None, 2.3643, 0.0022),
 ]
 CHAIN = [
-    ('reg', 0.25, 0, 'learned', 0, 0.125, 0.5562, 0.0154),
-    ('reg', 1, 3, 'learned', 0, 0.125, 0.0581, 0.01),
-    ('reg', 0.25, 3, 'learned', 4, 0.0625, 0.0195, 0.0053),
-    ('reg', 1, 3, 'exact', 0, None, 0.0785, 0.0117),
-    ('alt', 0.25, 0, 'learned', 0, 0.125, 0.6679, 0.012),
-    ('alt', 1, 3, 'learned', 0, 0.125, 0.2749, 0.0189),
-    ('alt', 0.25, 3, 'learned', 4, 0.0625, 0.6004, 0.0154),
-    ('alt', 1, 3, 'exact', 0, None, 0.1855, 0.0161),
+    ("reg", 0.25, 0, "learned", 0, 0.125, 0.5562, 0.0154),
+    ("reg", 1, 3, "learned", 0, 0.125, 0.0581, 0.01),
+    ("reg", 0.25, 3, "learned", 4, 0.0625, 0.0195, 0.0053),
+    ("reg", 1, 3, "exact", 0, None, 0.0785, 0.0117),
+    ("alt", 0.25, 0, "learned", 0, 0.125, 0.6679, 0.012),
+    ("alt", 1, 3, "learned", 0, 0.125, 0.2749, 0.0189),
+    ("alt", 0.25, 3, "learned", 4, 0.0625, 0.6004, 0.0154),
+    ("alt", 1, 3, "exact", 0, None, 0.1855, 0.0161),
 ]
 
 
@@ -41,7 +41,9 @@ def assert_agrees(agent, env, actions, row, params, **options):
     mean, error = params.pop("mean"), params.pop("error")
     params["logits_init"] = [params.pop("first_logit")] + [0] * (actions - 1)
     values = pg.sweep(agent, env, params=params, **options)["final_value"].values
-    assert abs(values.mean() - mean) < 4 * np.hypot(error, values.std() / np.sqrt(len(values))) + 0.001
+    assert (
+        abs(values.mean() - mean) < 4 * np.hypot(error, values.std() / np.sqrt(len(values))) + 0.001
+    )
 
 
 @pytest.mark.parametrize("row", BANDIT, ids=str)

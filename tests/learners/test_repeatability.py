@@ -28,7 +28,9 @@ def spaces_of(name):
 @pytest.mark.parametrize(("env", "options"), CASES)
 def test_alone_in_a_population_and_in_a_sweep(agent_type, env, options):
     lrs, estimators, count = np.linspace(0.001, 0.02, 21), ["reg", "alt", "guarded"] * 7, 21
-    population = agent_type(*spaces_of(env), learners=count, seed=range(count), lr=lrs, estimator=estimators, **options)
+    population = agent_type(
+        *spaces_of(env), learners=count, seed=range(count), lr=lrs, estimator=estimators, **options
+    )
     history = pg.train(population, env, steps=2100)
     for index in (0, 7, 20):
         own = {"lr": lrs[index], "estimator": estimators[index], **options}
@@ -67,7 +69,9 @@ def test_any_workers_blocks_and_neighbours(agent_type):
 def test_act_and_observe_in_a_population(rng, agent_type):
     population = agent_type((2,), 3, learners=11, seed=range(11), lr=0.1)
     alone = agent_type((2,), 3, seed=9, lr=0.1)
-    for observations, rewards, ends in zip(rng.random((600, 11, 2)), rng.random((600, 11)), rng.random((600, 11)) < 0.2, strict=True):
+    for observations, rewards, ends in zip(
+        rng.random((600, 11, 2)), rng.random((600, 11)), rng.random((600, 11)) < 0.2, strict=True
+    ):
         assert population.act(observations)[9] == alone.act(observations[9])
         population.observe(rewards, observations / 2, ends)
         alone.observe(rewards[9], observations[9] / 2, ends[9])

@@ -14,7 +14,10 @@ OPTIONS = {"lr": 0.3, "critic_lr": 0.2, "gamma": 0.9, "critic_init": 0.5, "seed"
 
 
 def tile_features(x, tiles=2, tilings=4):
-    cells = np.clip((x + 1) / 2 * tiles, 0, tiles - 1e-6) + np.outer(range(tilings), [1, 3]) % tilings / tilings
+    cells = (
+        np.clip((x + 1) / 2 * tiles, 0, tiles - 1e-6)
+        + np.outer(range(tilings), [1, 3]) % tilings / tilings
+    )
     vector = np.zeros((tilings, tiles + 1, tiles + 1))
     vector[range(tilings), *cells.astype(int).T] = 1
     return np.append(vector, 1) / (tilings + 1)
@@ -25,7 +28,11 @@ MODELS = {
     "tiles": (spaces.Box(-1, 1, (2,), np.float64), pg.Tiles(2, 4), tile_features),
     "linear": (spaces.Box(-0.5, 0.5, (3,), np.float64), pg.Linear(), lambda x: np.append(x, 1)),
     "one-hot": (spaces.Discrete(3, start=5), pg.Linear(), lambda s: np.append(np.eye(3)[s - 5], 1)),
-    "custom": (spaces.Discrete(4), pg.Linear(lambda s: [s / 4, s % 2]), lambda s: np.array([s / 4, s % 2, 1])),
+    "custom": (
+        spaces.Discrete(4),
+        pg.Linear(lambda s: [s / 4, s % 2]),
+        lambda s: np.array([s / 4, s % 2, 1]),
+    ),
 }
 
 
@@ -77,7 +84,9 @@ def episodes(agent, space, rng):
 @pytest.mark.parametrize(("actions", "discounted"), [(3, False), (6, True), (11, False)])
 def test_actor_critic(rng, model, estimator, actions, discounted):
     space, kind, features = MODELS[model]
-    agent = pg.ActorCritic(space, actions, model=kind, estimator=estimator, discount_updates=discounted, **OPTIONS)
+    agent = pg.ActorCritic(
+        space, actions, model=kind, estimator=estimator, discount_updates=discounted, **OPTIONS
+    )
     plain = Plain(features, actions, estimator)
     for t, observation, mask, action, reward, reached, terminated, _ in episodes(agent, space, rng):
         target = reward + (0 if terminated else 0.9 * plain.outputs(reached)[2])
@@ -89,10 +98,14 @@ def test_actor_critic(rng, model, estimator, actions, discounted):
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("estimator", formulas.ESTIMATORS)
-@pytest.mark.parametrize(("returns", "critic"), [("to_go", "learned"), ("episode", "learned"), ("to_go", "fixed")])
+@pytest.mark.parametrize(
+    ("returns", "critic"), [("to_go", "learned"), ("episode", "learned"), ("to_go", "fixed")]
+)
 def test_reinforce(rng, model, estimator, returns, critic):
     space, kind, features = MODELS[model]
-    agent = pg.Reinforce(space, 3, model=kind, estimator=estimator, returns=returns, critic=critic, **OPTIONS)
+    agent = pg.Reinforce(
+        space, 3, model=kind, estimator=estimator, returns=returns, critic=critic, **OPTIONS
+    )
     plain, steps = Plain(features, 3, estimator), []
     for _, *step, reached, terminated, truncated in episodes(agent, space, rng):
         steps.append(step)
@@ -104,7 +117,9 @@ def test_reinforce(rng, model, estimator, returns, critic):
         total = 0
         for t, (observation, mask, action, _) in enumerate(steps):
             target, weight = (to_go[t], 0.9**t) if returns == "to_go" else (to_go[0], 1)
-            total += weight * plain.gradient(observation, action, target - plain.outputs(observation)[2], mask)
+            total += weight * plain.gradient(
+                observation, action, target - plain.outputs(observation)[2], mask
+            )
         plain.policy += 0.3 * total
         for t, (observation, *_) in enumerate(steps if critic == "learned" else []):
             plain.fit(observation, to_go[t])
@@ -122,10 +137,14 @@ def test_reinforce(rng, model, estimator, returns, critic):
     ],
 )
 def test_reinforce_averages_to_the_exact_gradient(options):
-    agent = pg.Reinforce(5, 2, gamma=0.8, lr=1, logits_init=[-0.3, 0.3], learners=100_000, seed=0, **options)
+    agent = pg.Reinforce(
+        5, 2, gamma=0.8, lr=1, logits_init=[-0.3, 0.3], learners=100_000, seed=0, **options
+    )
     before = agent.weights
     pg.train(agent, "softpg/Chain-v0", episodes=1, env_params={"noise": 0.1})
-    formulas.assert_mean_is(agent.weights - before, Recipe("softpg/Chain-v0").task.mdp.gradient(before[0], 0.8))
+    formulas.assert_mean_is(
+        agent.weights - before, Recipe("softpg/Chain-v0").task.mdp.gradient(before[0], 0.8)
+    )
 
 
 @pytest.mark.parametrize("swap", [None, 3])
@@ -146,7 +165,9 @@ def test_initial_outputs_hold_in_every_state_and_are_centred(model):
 
 
 def test_an_observation_on_or_past_a_bound_is_in_the_edge_tile():
-    agent = pg.ActorCritic(spaces.Box(np.float32([-1.2, -0.07]), np.float32([0.6, 0.07])), 3, seed=0)
+    agent = pg.ActorCritic(
+        spaces.Box(np.float32([-1.2, -0.07]), np.float32([0.6, 0.07])), 3, seed=0
+    )
     for corner in ([0.599, 0.0699], [-1.199, -0.0699]):
         agent.act(corner)
         agent.observe(1.0, None, terminated=True)

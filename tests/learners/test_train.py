@@ -24,7 +24,11 @@ class Corridor(gymnasium.Env):
         self.actions, self.first_draws = [], []
 
     def info(self):
-        return {"action_mask": self.mask_type([int(a != self.t % 3) for a in range(3)])} if self.mask_type else {}
+        return (
+            {"action_mask": self.mask_type([int(a != self.t % 3) for a in range(3)])}
+            if self.mask_type
+            else {}
+        )
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -67,7 +71,10 @@ def test_every_autoreset_mode_learns_as_single_environments_do(agent_type, mask_
     alone = [corridor_agent(agent_type, seed=seed) for seed in range(3)]
     histories = [pg.train(agent, Corridor(mask_type=mask_type), **budget) for agent in alone]
     # All are made first, so the metadata that they share is stale for all but the last.
-    envs = [SyncVectorEnv([lambda: Corridor(mask_type=mask_type)] * 3, autoreset_mode=mode) for mode in AutoresetMode]
+    envs = [
+        SyncVectorEnv([lambda: Corridor(mask_type=mask_type)] * 3, autoreset_mode=mode)
+        for mode in AutoresetMode
+    ]
     for env in [*envs, gymnasium.vector.VectorWrapper(envs[0])]:
         population = corridor_agent(agent_type, learners=3, seed=[0, 1, 2])
         history = pg.train(population, env, **budget)
@@ -165,7 +172,13 @@ class Guess(gymnasium.Env):
         return self.shown, {}
 
     def step(self, action):
-        return self.shown, float(action == (spaces.flatten(self.observation_space, self.shown)[0] > 0.5)), True, False, {}
+        return (
+            self.shown,
+            float(action == (spaces.flatten(self.observation_space, self.shown)[0] > 0.5)),
+            True,
+            False,
+            {},
+        )
 
 
 @pytest.mark.parametrize(("space", "model"), SPACES, ids=str)
@@ -178,7 +191,9 @@ def test_every_kind_of_observation(space, model, copies):
 
 
 def test_tiles_keep_discrete_parts_apart():
-    agent = pg.ActorCritic(spaces.Tuple([BOX, spaces.Discrete(2)]), 2, model=pg.Tiles(tilings=3), critic_lr=1)
+    agent = pg.ActorCritic(
+        spaces.Tuple([BOX, spaces.Discrete(2)]), 2, model=pg.Tiles(tilings=3), critic_lr=1
+    )
     agent.act(([0.5, 0.5], 0))
     agent.observe(16, None, True)
     assert_allclose([agent.value(([0.5, 0.5], part)) for part in (0, 1)], [4, 1])  # 1 is the bias.

@@ -105,7 +105,9 @@ def test_a_dry_run_writes_nothing_and_knows_what_is_done(write, tmp_path, capsys
     command = ["sweep", write(TEXT), "--out", str(tmp_path / "out")]
     assert main([*command, "--dry-run"]) == 0
     printed = capsys.readouterr().out
-    assert all(part in printed for part in ("to run   12 runs", "memory", "disk     about 29.1 kB", "time"))
+    assert all(
+        part in printed for part in ("to run   12 runs", "memory", "disk     about 29.1 kB", "time")
+    )
     assert not (tmp_path / "out").exists()
     main(command), main([*command, "--dry-run"])
     assert "to run   0 runs" in capsys.readouterr().out

@@ -36,7 +36,9 @@ def stored(folder):
 
 
 def runs_in(folder):
-    return sum(xarray.load_dataset(path).sizes["learner"] for path in Path(folder).glob("blocks/*.nc"))
+    return sum(
+        xarray.load_dataset(path).sizes["learner"] for path in Path(folder).glob("blocks/*.nc")
+    )
 
 
 def test_a_folder_gives_what_memory_does(tmp_path):
@@ -59,7 +61,10 @@ def test_xarray_opens_a_block_by_itself(tmp_path):
 def test_more_seeds_and_values_run_only_what_is_new(tmp_path):
     pg.sweep(**SMALL, grid=GRID, out=tmp_path)
     before = stored(tmp_path)
-    larger = SMALL | {"seeds": 6, "grid": {"lr": [2, 1.0, 0.25], "env.noise": [0, 1], "estimator": ["alt", "guarded", "reg"]}}
+    larger = SMALL | {
+        "seeds": 6,
+        "grid": {"lr": [2, 1.0, 0.25], "env.noise": [0, 1], "estimator": ["alt", "guarded", "reg"]},
+    }
     expected = pg.sweep(**larger)
     assert pg.sweep(**larger, out=tmp_path).identical(expected)
     assert before.items() < stored(tmp_path).items()
@@ -107,7 +112,9 @@ def test_a_block_from_elsewhere_is_not_mixed_in(tmp_path):
         pg.load_results(tmp_path / "a")
 
 
-@pytest.mark.parametrize("damage", [lambda b: b[:-50], lambda b: b"", lambda b: b[:-300] + bytes(300)])
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:-50], lambda b: b"", lambda b: b[:-300] + bytes(300)]
+)
 def test_a_damaged_block_is_named_and_can_be_redone(tmp_path, damage):
     expected = pg.sweep(**SMALL, out=tmp_path)
     path = next(tmp_path.glob("blocks/*.nc"))
@@ -149,7 +156,11 @@ def test_large_results_are_read_lazily(tmp_path, monkeypatch):
     expected = pg.sweep(**SMALL, grid=GRID, out=tmp_path)
     monkeypatch.setattr(loading, "_EAGER_BYTES", 0)
     lazy = pg.load_results(tmp_path)
-    for selection in [{"lr": 1, "episode": -1}, {"seed": [3, 0], "episode": slice(None, None, -2)}, {"seed": []}]:
+    for selection in [
+        {"lr": 1, "episode": -1},
+        {"seed": [3, 0], "episode": slice(None, None, -2)},
+        {"seed": []},
+    ]:
         assert lazy.isel(selection).identical(expected.isel(selection))
     assert lazy.chunk(seed=2).compute().identical(expected)
     shutil.rmtree(tmp_path / "blocks")
@@ -189,7 +200,9 @@ def test_an_interrupted_sweep_resumes_bit_for_bit(tmp_path, long_sweep, accident
     else:
         (process if accident == "kill -9" else workers[0]).kill()
     errors = process.communicate(timeout=60)[1]  # Returns only once no worker holds the pipe.
-    assert {"ctrl-c": "interrupted", "kill -9": "", "dead worker": "worker process died"}[accident] in errors
+    assert {"ctrl-c": "interrupted", "kill -9": "", "dead worker": "worker process died"}[
+        accident
+    ] in errors
     assert "Traceback" not in errors
     before = stored(tmp_path)
     assert len(workers) == 2
@@ -202,7 +215,9 @@ def test_an_interrupted_sweep_resumes_bit_for_bit(tmp_path, long_sweep, accident
 
 def test_processes_may_share_a_folder(tmp_path, long_sweep):
     path, expected = long_sweep
-    processes = [start(path, tmp_path, *more) for more in (["--shard", "1/2"], ["--shard", "2/2"], [])]
+    processes = [
+        start(path, tmp_path, *more) for more in (["--shard", "1/2"], ["--shard", "2/2"], [])
+    ]
     assert [process.wait(120) for process in processes] == [0, 0, 0]
     assert pg.load_results(tmp_path).identical(expected)
 
@@ -219,7 +234,12 @@ def test_a_dask_cluster_that_loses_a_worker(tmp_path, long_sweep):
     from distributed import Client, LocalCluster
 
     path, expected = long_sweep
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
     with LocalCluster(**options) as cluster, Client(cluster) as client:
         victim = next(iter(client.run(os.getpid).values()))
         process = start(path, tmp_path, "--scheduler", cluster.scheduler_address)

@@ -69,15 +69,21 @@ def test_diverged_runs_count_as_the_worst():
 
 @pytest.mark.parametrize("metric", ["final_return", "mean_return", "mean_reward"])
 def test_metrics_are_the_same_when_read_in_pieces(monkeypatch, metric):
-    results = pg.sweep(pg.Reinforce, "softpg/Chain-v0", grid={"lr": [0.1, 1, 2]}, seeds=5, episodes=40, bins=20)
+    results = pg.sweep(
+        pg.Reinforce, "softpg/Chain-v0", grid={"lr": [0.1, 1, 2]}, seeds=5, episodes=40, bins=20
+    )
     curve = results["reward" if metric == "mean_reward" else "episode_return"].values
     monkeypatch.setattr(study_module, "_BYTES_AT_ONCE", 400)
-    assert_allclose(Study(results, metric).scores, curve[..., -2 if metric == "final_return" else 0 :].mean(-1))
+    assert_allclose(
+        Study(results, metric).scores, curve[..., -2 if metric == "final_return" else 0 :].mean(-1)
+    )
 
 
 def test_users_text_stays_text(tmp_path, rng):
     names = ["<script>alert(1)</script>", "=1+1", "$x^{$"]
-    page = pg.report.write(Study(results_of(rng.normal(size=(3, 4)), estimator=names)), tmp_path, csv=True)
+    page = pg.report.write(
+        Study(results_of(rng.normal(size=(3, 4)), estimator=names)), tmp_path, csv=True
+    )
     assert "<script>" not in page.read_text()
     assert "&lt;script&gt;" in page.read_text()
     assert pandas.read_csv(tmp_path / "summary.csv")["estimator"][1] == "'=1+1"
@@ -91,14 +97,21 @@ def test_a_page_survives_one_seed_and_total_divergence(tmp_path, seeds, diverged
 
 
 def test_the_command(tmp_path, capsys):
-    grid = {"estimator": ["reg", "alt"], "lr": [0.1, 1], "critic_lr": [0.1, 50], "env.noise": [0, 1]}
+    grid = {
+        "estimator": ["reg", "alt"],
+        "lr": [0.1, 1],
+        "critic_lr": [0.1, 50],
+        "env.noise": [0, 1],
+    }
     with pytest.warns(UserWarning, match="diverged"):
         pg.sweep(pg.ActorCritic, "softpg/Bandit-v0", grid=grid, seeds=6, steps=400, out=tmp_path)
     assert main(["report", str(tmp_path), "--csv", "--pdf"]) == 0
     assert "48 of 96 runs diverged" in capsys.readouterr().out
     page = (tmp_path / "report/report.html").read_text()
     assert page.count("src=") == page.count('src="data:image/png;base64,') == 10
-    assert len(list(tmp_path.glob("report/*.png"))) == len(list(tmp_path.glob("report/*.pdf"))) == 10
+    assert (
+        len(list(tmp_path.glob("report/*.png"))) == len(list(tmp_path.glob("report/*.pdf"))) == 10
+    )
     assert len(pandas.read_csv(tmp_path / "report/runs.csv")) == 96
     assert main(["report", str(tmp_path), "--metric", "final_valeu"]) == 1
 

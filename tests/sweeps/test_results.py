@@ -50,8 +50,22 @@ def test_dimensions_and_coordinates():
         "entropy": [0, 0.5],
         "model": [pg.Tabular(), "Linear"],
     }
-    results = pg.sweep(pg.ActorCritic, "softpg/Bandit-v0", grid=grid, env_params={"noise": 0}, seeds=[4, 9], steps=7)
-    assert results["reward"].dims == ("estimator", "env.means", "entropy_bonus", "model", "seed", "step")
+    results = pg.sweep(
+        pg.ActorCritic,
+        "softpg/Bandit-v0",
+        grid=grid,
+        env_params={"noise": 0},
+        seeds=[4, 9],
+        steps=7,
+    )
+    assert results["reward"].dims == (
+        "estimator",
+        "env.means",
+        "entropy_bonus",
+        "model",
+        "seed",
+        "step",
+    )
     assert results["step"].values.tolist() == [1, 2, 3, 4, 5, 6, 7]
     assert results["model"].values.tolist() == ["Tabular", "Linear"]
     assert (results["reward"].sel({"env.means": "[5, 5, 5]"}) == 5).all()
@@ -60,8 +74,16 @@ def test_dimensions_and_coordinates():
 
 def test_a_grid_may_vary_the_model():
     options = {"seeds": 2, "steps": 1500}
-    varied = pg.sweep("ActorCritic", "softpg/MountainCar-v0", grid={"model.tiles": [2, 6]}, params={"model": "Tiles"}, **options)
-    fixed = pg.sweep("ActorCritic", "softpg/MountainCar-v0", params={"model": pg.Tiles(6)}, **options)
+    varied = pg.sweep(
+        "ActorCritic",
+        "softpg/MountainCar-v0",
+        grid={"model.tiles": [2, 6]},
+        params={"model": "Tiles"},
+        **options,
+    )
+    fixed = pg.sweep(
+        "ActorCritic", "softpg/MountainCar-v0", params={"model": pg.Tiles(6)}, **options
+    )
     assert_array_equal(varied["entropy"].sel({"model.tiles": 6}), fixed["entropy"])
     assert "final_value" not in varied
 
@@ -83,8 +105,12 @@ def test_a_return_is_never_partial(lengths, budget, expected):
 def test_final_value_is_exact_and_knows_of_the_swap():
     params = {"lr": 0, "logits_init": [1, 0, 0]}
     options = {"grid": {"env.swap_actions_at": [5, 50]}, "env_params": {"means": [1, 2, 4]}}
-    results = pg.sweep(pg.ActorCritic, "softpg/Bandit-v0", params=params, seeds=1, steps=10, **options)
-    assert_allclose(results["final_value"][:, 0], np.array([[4, 2, 1], [1, 2, 4]]) @ formulas.probs([1, 0, 0]))
+    results = pg.sweep(
+        pg.ActorCritic, "softpg/Bandit-v0", params=params, seeds=1, steps=10, **options
+    )
+    assert_allclose(
+        results["final_value"][:, 0], np.array([[4, 2, 1], [1, 2, 4]]) @ formulas.probs([1, 0, 0])
+    )
 
 
 def test_final_value_of_a_large_mdp():
@@ -92,8 +118,17 @@ def test_final_value_of_a_large_mdp():
     pg.train(agent, "softpg/Chain-v0", steps=500, env_params={"states": 701})
     mdp = gymnasium.make("softpg/Chain-v0", states=701).unwrapped.task.mdp
     params = {"gamma": 1, "logits_init": [0, 0.01]}
-    results = pg.sweep(pg.ActorCritic, "softpg/Chain-v0", params=params, env_params={"states": 701}, seeds=1, steps=500)
-    assert results["final_value"].item() == pytest.approx(mdp.values(pg.softmax(agent.weights), 1)[350])
+    results = pg.sweep(
+        pg.ActorCritic,
+        "softpg/Chain-v0",
+        params=params,
+        env_params={"states": 701},
+        seeds=1,
+        steps=500,
+    )
+    assert results["final_value"].item() == pytest.approx(
+        mdp.values(pg.softmax(agent.weights), 1)[350]
+    )
 
 
 @pytest.mark.parametrize("agent", pg.agents.AGENTS)
@@ -102,7 +137,9 @@ def test_divergence_is_contained_and_reported(agent, budget):
     options = {"seeds": 3, **budget}
     with pytest.warns(UserWarning, match="3 of 6 runs diverged"):
         results = pg.sweep(agent, "softpg/Bandit-v0", grid={"critic_lr": [0.1, 50]}, **options)
-    assert results.sel(critic_lr=[0.1]).identical(pg.sweep(agent, "softpg/Bandit-v0", grid={"critic_lr": [0.1]}, **options))
+    assert results.sel(critic_lr=[0.1]).identical(
+        pg.sweep(agent, "softpg/Bandit-v0", grid={"critic_lr": [0.1]}, **options)
+    )
     broken = results.sel(critic_lr=50)
     assert broken["diverged"].all()
     assert broken["final_value"].isnull().all()
@@ -116,8 +153,13 @@ def test_a_users_estimator_runs_beside_the_named_ones():
         return advantages[:, None] * np.eye(logits.shape[1])[actions]
 
     grid = {"estimator": ["alt", plain_alt]}
-    results = pg.sweep(pg.Reinforce, "softpg/Chain-v0", grid=grid, params={"entropy": 0.1}, seeds=3, episodes=30)
-    assert_allclose(results["final_value"].sel(estimator="plain_alt"), results["final_value"].sel(estimator="alt"))
+    results = pg.sweep(
+        pg.Reinforce, "softpg/Chain-v0", grid=grid, params={"entropy": 0.1}, seeds=3, episodes=30
+    )
+    assert_allclose(
+        results["final_value"].sel(estimator="plain_alt"),
+        results["final_value"].sel(estimator="alt"),
+    )
     with pytest.raises(ValueError, match="result of the estimator function must be of shape"):
         pg.sweep(pg.ActorCritic, "softpg/Chain-v0", params={"estimator": lambda *_: 0.0}, steps=3)
 
@@ -125,8 +167,12 @@ def test_a_users_estimator_runs_beside_the_named_ones():
 def test_a_users_vector_environment_repeats_whatever_the_other_seeds():
     options = {"grid": {"env.gap": [1, 3]}, "steps": 300}
     results = pg.sweep(pg.ActorCritic, NumpyBandit, seeds=70, **options)
-    assert_allclose(results["reward"].isel(step=slice(-20, None)).mean(["seed", "step"]), [1, 3], atol=0.1)
-    assert results.sel(seed=[66, 2]).identical(pg.sweep(pg.ActorCritic, NumpyBandit, seeds=[66, 2], **options))
+    assert_allclose(
+        results["reward"].isel(step=slice(-20, None)).mean(["seed", "step"]), [1, 3], atol=0.1
+    )
+    assert results.sel(seed=[66, 2]).identical(
+        pg.sweep(pg.ActorCritic, NumpyBandit, seeds=[66, 2], **options)
+    )
 
 
 def test_any_gymnasium_environment_and_any_finite_mdp():
@@ -149,7 +195,10 @@ def test_any_gymnasium_environment_and_any_finite_mdp():
         ({"grid": {"lr": []}}, "at least one"),
         ({"grid": {"lr": [1, -1]}}, "lr must be finite and at least 0"),
         ({"grid": {"lr": [1]}, "params": {"lr": 1}}, "in the grid and also"),
-        ({"grid": {"critic": ["learned", None], "estimator": ["reg", "alt"]}}, "rely on a baseline"),
+        (
+            {"grid": {"critic": ["learned", None], "estimator": ["reg", "alt"]}},
+            "rely on a baseline",
+        ),
         ({"params": {"lr": [1, 2]}, "seeds": 2}, "lr must be a single value"),
         ({"params": {"seed": 1}}, "a key of params"),
         ({"seeds": [1, 1]}, "none twice"),

@@ -101,7 +101,7 @@ struct Estimate {
   Lines<const double> probs;
   const std::int32_t* actions = nullptr;
   const double* advantages = nullptr;
-  const double* weights = nullptr;  ///< Null for 1.
+  const double* weights = nullptr;           ///< Null for 1.
   const std::int32_t* estimators = nullptr;  ///< Per learner, like the next two.
   const double* entropy_bonus = nullptr;     ///< Adds -tau * pi * (log pi + H). Null for 0.
   const double* log_barrier = nullptr;       ///< Adds lambda * (1 / k - pi). Null for 0.
@@ -174,8 +174,19 @@ struct Progress {
 struct Record {
   /// The lines of `totals`, which start at 0, except that `edge` starts at edges[0].
   enum Line : Size {
-    bin, edge, spent, episode_return, steps, reward, entropy, episodes, returns, first_return,
-    last_return, empty_bins, line_count
+    bin,
+    edge,
+    spent,
+    episode_return,
+    steps,
+    reward,
+    entropy,
+    episodes,
+    returns,
+    first_return,
+    last_return,
+    empty_bins,
+    line_count
   };
   Batch batch;
   Progress progress;

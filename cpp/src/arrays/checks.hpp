@@ -52,7 +52,8 @@ void check_logits(const Logits<T>& logits) {
   if (logits.actions < 1) fail("logits must have at least one action, got none");
   const auto coldness = static_cast<T>(1 / logits.temperature);
   if (!(coldness > 0 && coldness < infinity<T>)) {
-    fail("temperature must be positive and finite, as must its inverse, got %g", logits.temperature);
+    fail("temperature must be positive and finite, as must its inverse, got %g",
+         logits.temperature);
   }
   for (Size row = 0; logits.mask != nullptr && row < logits.rows; ++row) {
     for (Size column = 0; column < logits.inner; ++column) {
@@ -69,7 +70,8 @@ void check_taken(const Logits<T>& logits, const std::int64_t* actions) {
   check_range("actions", actions, logits.rows, logits.actions);
   for (Size row = 0; logits.mask != nullptr && row < logits.rows; ++row) {
     if (!logits.mask[row * logits.actions + actions[row]]) {
-      fail("actions must be legal, but mask forbids action %td in row %td", Size{actions[row]}, row);
+      fail("actions must be legal, but mask forbids action %td in row %td", Size{actions[row]},
+           row);
     }
   }
 }

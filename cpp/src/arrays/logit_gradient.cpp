@@ -14,7 +14,8 @@ Size logit_gradient(const LogitGradient<T>& job) {
                                  ? guard_holds(rows, advantage)
                                  : Flags<T>(seen.estimator == Estimator::reg);
     const Vector<T> total = store_exponentials(rows, cold);
-    store_gradient(rows, rows.taken(seen.actions), advantage, zero_unless(centred, advantage) / total,
+    store_gradient(rows, rows.taken(seen.actions), advantage,
+                   zero_unless(centred, advantage) / total,
                    [&](auto place) { return rows.stored(place); });
     return 0;
   };

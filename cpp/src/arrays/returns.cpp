@@ -124,8 +124,9 @@ Size returns(const Returns<T>& job) {
 template <class T>
 Size group_advantages(const GroupAdvantages<T>& job) {
   if (job.leave_one_out && job.members == 1) {
-    fail("the leave-one-out baseline is the mean of a group's other returns, so a group needs at "
-         "least 2, got 1");
+    fail(
+        "the leave-one-out baseline is the mean of a group's other returns, so a group needs at "
+        "least 2, got 1");
   }
   if (job.members == 0) return 0;
   const auto members = static_cast<double>(job.members);

@@ -16,8 +16,8 @@ constexpr Size longest_narrow_row = width<T> < 8 ? 24 : 3 * width<T> - 1;
 constexpr Size tile_rows = 64;
 
 template <class T, class Formula>
-[[gnu::flatten, gnu::noinline]] Size narrow_rows(const Logits<T> logits, auto actions, T* out, Size begin, Size end,
-                                  Formula formula) {
+[[gnu::flatten, gnu::noinline]] Size narrow_rows(const Logits<T> logits, auto actions, T* out,
+                                                 Size begin, Size end, Formula formula) {
   alignas(64) T tile[longest_narrow_row<T> * tile_rows];
   alignas(64) bool mask_tile[longest_narrow_row<T> * tile_rows];
   const Lines<T> lines{tile, tile_rows, actions};
@@ -48,9 +48,9 @@ template <class T, class Formula>
   Size result = 0;
   for (Size row = begin; row < end; ++row) {
     const Size start = row * logits.actions;
-    result |= formula(Along<T>{row, logits.actions, logits.data + start,
-                               logits.mask ? logits.mask + start : nullptr,
-                               out ? out + start : nullptr});
+    result |=
+        formula(Along<T>{row, logits.actions, logits.data + start,
+                         logits.mask ? logits.mask + start : nullptr, out ? out + start : nullptr});
   }
   return result;
 }
@@ -60,12 +60,13 @@ template <class T, class Formula>
 template <class T, class Formula>
 Size each_row(const Logits<T>& logits, T* out, Formula formula) {
   const bool narrow = logits.actions <= longest_narrow_row<T>;
-  return in_parallel(logits.rows, logits.actions, narrow ? tile_rows : 1, [&](Size begin, Size end) {
-    if (!narrow) return wide_rows(logits, out, begin, end, formula);
-    return with_count<2, 3, 4>(logits.actions, [&](auto actions) {
-      return narrow_rows(logits, actions, out, begin, end, formula);
-    });
-  });
+  return in_parallel(logits.rows, logits.actions, narrow ? tile_rows : 1,
+                     [&](Size begin, Size end) {
+                       if (!narrow) return wide_rows(logits, out, begin, end, formula);
+                       return with_count<2, 3, 4>(logits.actions, [&](auto actions) {
+                         return narrow_rows(logits, actions, out, begin, end, formula);
+                       });
+                     });
 }
 
 /// Rows that run down a middle axis already have one row in each lane.
@@ -92,9 +93,9 @@ template <class T, class Formula>
 Size each_row_of_axis(const Logits<T>& logits, T* out, Formula formula) {
   if (logits.inner == 1) return each_row(logits, out, formula);
   if (logits.inner == 0) return 0;
-  return in_parallel(logits.rows * logits.inner, logits.actions, width<T>, [&](Size begin, Size end) {
-    return strided_rows(logits, out, begin, end, formula);
-  });
+  return in_parallel(
+      logits.rows * logits.inner, logits.actions, width<T>,
+      [&](Size begin, Size end) { return strided_rows(logits, out, begin, end, formula); });
 }
 
 template <class T>

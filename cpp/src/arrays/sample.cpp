@@ -9,7 +9,8 @@ template <class T, class L>
 Size sample_rows(const Across<T, L>& rows, const Sample<T>& job, Vector<T> coldness) {
   const Vector<T> total = store_exponentials(rows, coldness);
   const Vector<T> below_one(1 - std::numeric_limits<T>::epsilon() / 2);
-  const Vector<T> chosen = draw(rows, xsimd::min(rows.rows.convert(job.uniforms), below_one), total);
+  const Vector<T> chosen =
+      draw(rows, xsimd::min(rows.rows.convert(job.uniforms), below_one), total);
   const Flags<T> broken = (total != total) & rows.rows.in_use();
   rows.rows.store(job.out, select(broken, Vector<T>(-1), chosen));
   return xsimd::any(broken);
@@ -40,7 +41,9 @@ Size sample_rows(const Along<T>& row, const Sample<T>& job, Vector<T> coldness) 
   constexpr Size most_parts = 256;
   constexpr Size leaf = 16 * width<T>;
   const Vector<T> top = row.greatest();
-  const auto weight = [&](auto place) { return exp_of_negative((row.logit(place) - top) * coldness); };
+  const auto weight = [&](auto place) {
+    return exp_of_negative((row.logit(place) - top) * coldness);
+  };
   const auto lane_sums = [&](Size begin, Size end) {
     Vector<T> sum(0);
     each_vector<T>(begin, end, [&](auto place) { sum += weight(place); });

@@ -20,9 +20,8 @@ Size log_softmax(const LogSoftmax<T>& job) {
   return each_row_of_axis(job.logits, job.out, [cold = coldness_of(job.logits)](const auto& rows) {
     const Spread<T> sums = spread(rows, cold);
     const Vector<T> log_total = sums.log_total();
-    rows.each([&](auto place) {
-      rows.store(place, (rows.logit(place) - sums.top) * cold - log_total);
-    });
+    rows.each(
+        [&](auto place) { rows.store(place, (rows.logit(place) - sums.top) * cold - log_total); });
     return 0;
   });
 }

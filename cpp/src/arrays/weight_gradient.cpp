@@ -48,8 +48,10 @@ template <class T>
 void check_steps(const T* steps, Size rows, Size actions, T factor, const char* row_name) {
   each_vector<T>(0, rows * actions, [&](auto lanes) {
     each_set(~is_finite(lanes.load(steps) * factor), [&](Size lane) {
-      fail("the update is not finite in %s %td: look for NaN or infinity in its weights, features "
-           "and advantages, or lower lr", row_name, (lanes.start + lane) / actions);
+      fail(
+          "the update is not finite in %s %td: look for NaN or infinity in its weights, features "
+          "and advantages, or lower lr",
+          row_name, (lanes.start + lane) / actions);
     });
   });
 }
@@ -148,7 +150,8 @@ void add_by_state(const WeightGradient<T>& job) {
   const auto rate = static_cast<T>(job.rate);
   if (job.out == job.weights.data) check_steps(steps.data(), states, actions, rate, "state");
   for (Size state = 0; state < states; ++state) {
-    if (visits[state].seen) add_row(job.out + state * actions, &steps[state * actions], rate, actions);
+    if (visits[state].seen)
+      add_row(job.out + state * actions, &steps[state * actions], rate, actions);
   }
 }
 

@@ -20,7 +20,8 @@ Size choose_among(const Choose& job, auto actions) {
 }
 
 Size choose(const Choose& job) {
-  return with_count<2, 3, 4>(job.logits.count, [&](auto count) { return choose_among(job, count); });
+  return with_count<2, 3, 4>(job.logits.count,
+                             [&](auto count) { return choose_among(job, count); });
 }
 
 /// Adds both bonuses over the legal actions. log pi + H is z less its mean under pi.
@@ -30,7 +31,9 @@ void add_bonuses(const Estimate& job, const Across<double, L>& rows, Doubles wei
     return values ? per_learner(job.batch, rows.lanes, values) * weight : Doubles(0);
   };
   const auto prob = [&](Size action) { return rows.lanes.load(job.probs[action]); };
-  const auto legal = [&](Size action) { return zero_unless(prob(action) > Doubles(0), Doubles(1)); };
+  const auto legal = [&](Size action) {
+    return zero_unless(prob(action) > Doubles(0), Doubles(1));
+  };
   const auto sums = rows.sum([&](Size action) {
     return Sums<double, 2>{prob(action) * rows.unmasked(action), legal(action)};
   });
@@ -38,7 +41,8 @@ void add_bonuses(const Estimate& job, const Across<double, L>& rows, Doubles wei
   const Doubles barrier = strength(job.log_barrier);
   const Doubles uniform = 1.0 / sums[1];
   rows.each([&](Size action) {
-    rows.store(action, rows.stored(action) - bonus * prob(action) * (rows.unmasked(action) - sums[0]) +
+    rows.store(action, rows.stored(action) -
+                           bonus * prob(action) * (rows.unmasked(action) - sums[0]) +
                            barrier * (legal(action) * uniform - prob(action)));
   });
 }
@@ -67,13 +71,15 @@ Size estimate_among(const Estimate& job, auto actions) {
 }
 
 Size estimate(const Estimate& job) {
-  return with_count<2, 3, 4>(job.logits.count, [&](auto count) { return estimate_among(job, count); });
+  return with_count<2, 3, 4>(job.logits.count,
+                             [&](auto count) { return estimate_among(job, count); });
 }
 
 Size temporal_difference(const TemporalDifference& job) {
   return each_active(job.batch, 1, [job](auto lanes, Live /*live*/) {
     const Doubles future = lanes.load(job.discounts) * lanes.load(job.next_values);
-    const Doubles target = lanes.load(job.rewards) + zero_unless(~lanes.load(job.terminated), future);
+    const Doubles target =
+        lanes.load(job.rewards) + zero_unless(~lanes.load(job.terminated), future);
     lanes.store(job.out, target - lanes.load(job.values));
     return 0;
   });

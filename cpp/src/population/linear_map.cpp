@@ -53,7 +53,8 @@ struct Shaped {
 template <class Body>
 Size with_shape(const Batch& batch, const LinearMap& map, Body body) {
   check_rows(batch, map);
-  if (map.values.data != nullptr) return body(Shaped<true, Size, Size>{batch, map, map.width, map.rows.count});
+  if (map.values.data != nullptr)
+    return body(Shaped<true, Size, Size>{batch, map, map.width, map.rows.count});
   return with_count<4, 8>(map.width, [&]<class Width>(Width columns) {
     return with_count<1>(map.rows.count, [&]<class Active>(Active active) {
       return body(Shaped<false, Width, Active>{batch, map, columns, active});
@@ -83,7 +84,8 @@ void sum_quads(const Map& shaped, Size sample, Size column, Quad* sums) {
 }
 
 template <class Map>
-[[gnu::flatten]] void gather_chunk(const Map shaped, const Lines<double> outputs, Size begin, Size end) {
+[[gnu::flatten]] void gather_chunk(const Map shaped, const Lines<double> outputs, Size begin,
+                                   Size end) {
   for (Size column = 0; column < shaped.width && column < outputs.count; column += 4) {
     alignas(64) Quad sums[chunk_samples];
     each_active_between(shaped.batch.active, begin, end, [&]<class L>(L lanes, Live /*live*/) {
@@ -98,7 +100,8 @@ template <class Map>
       Doubles values[4];
       load_columns(reinterpret_cast<const double*>(sums + (lanes.start - begin)), values);
       unrolled<4>([&](auto i) {
-        if (column + i < outputs.count) lanes.store(outputs[column + i], values[i] * shaped.map.scale);
+        if (column + i < outputs.count)
+          lanes.store(outputs[column + i], values[i] * shaped.map.scale);
       });
       return 0;
     });
@@ -109,17 +112,19 @@ template <class Body>
 Size each_chunk(Size samples, Size cost, Body body) {
   return in_parallel(samples, cost, chunk_samples, [&](Size begin, Size end) {
     Size result = 0;
-    for (; begin < end; begin += chunk_samples) result |= body(begin, smaller(end, begin + chunk_samples));
+    for (; begin < end; begin += chunk_samples)
+      result |= body(begin, smaller(end, begin + chunk_samples));
     return result;
   });
 }
 
 Size gather(const Gather& job) {
   return with_shape(job.batch, job.map, [&](const auto& shaped) {
-    return each_chunk(job.batch.samples, shaped.active * shaped.width / 4, [&](Size begin, Size end) {
-      gather_chunk(shaped, job.outputs, begin, end);
-      return 0;
-    });
+    return each_chunk(job.batch.samples, shaped.active * shaped.width / 4,
+                      [&](Size begin, Size end) {
+                        gather_chunk(shaped, job.outputs, begin, end);
+                        return 0;
+                      });
   });
 }
 
@@ -130,7 +135,10 @@ struct Steps {
   L lanes;
   Size logits;
   Doubles logit_rate = per_learner(job.batch, lanes, job.logit_rates) * job.map.scale;
-  Doubles value_step = job.value_rates ? lanes.load(job.directions[logits]) * (per_learner(job.batch, lanes, job.value_rates) * job.map.scale) : Doubles(0);
+  Doubles value_step = job.value_rates
+                           ? lanes.load(job.directions[logits]) *
+                                 (per_learner(job.batch, lanes, job.value_rates) * job.map.scale)
+                           : Doubles(0);
 
   Doubles operator[](Size output) const {
     if (output < logits) return lanes.load(job.directions[output]) * logit_rate;
@@ -145,13 +153,15 @@ struct Steps {
 };
 
 /// Lays out one quad of each sample's step, or zeros if it may not move. Marks those that diverge.
-[[gnu::flatten, gnu::noinline]] Size prepare_quads(const Scatter job, auto logits, Size begin, Size end, Size wanted, Quad* quads) {
+[[gnu::flatten, gnu::noinline]] Size prepare_quads(const Scatter job, auto logits, Size begin,
+                                                   Size end, Size wanted, Quad* quads) {
   const Size column = logits < 4 ? 0 : wanted;  // A constant, if `logits` is.
   return each_active_between(job.batch.active, begin, end, [&]<class L>(L lanes, Live live) {
     const Steps<L> steps{job, lanes, logits};
     live = live & ~per_learner(job.batch, lanes, job.diverged);
     const Live broken = column == 0 ? live & ~steps.are_finite() : Live(false);
-    each_set(broken, [&](Size lane) { job.diverged[owner_of(job.batch, lanes.start + lane)] = true; });
+    each_set(broken,
+             [&](Size lane) { job.diverged[owner_of(job.batch, lanes.start + lane)] = true; });
     Doubles values[4];
     unrolled<4>([&](auto i) { values[i] = zero_unless(live & ~broken, steps[column + i]); });
     store_columns(reinterpret_cast<double*>(quads + (lanes.start - begin)), values);
@@ -176,7 +186,8 @@ void add_quads(const Map& shaped, Size sample, Size column, const Quad* quads) {
 
 /// A weight belongs to one feature, and takes its samples' steps in order whatever their lanes.
 template <class Map>
-[[gnu::flatten]] void scatter_quads(const Map shaped, Size begin, Size end, Size column, const Quad* quads) {
+[[gnu::flatten]] void scatter_quads(const Map shaped, Size begin, Size end, Size column,
+                                    const Quad* quads) {
   each_active_between(shaped.batch.active, begin, end, [&]<class L>(L lanes, Live /*live*/) {
     for (Size sample = lanes.start; sample < lanes.start + lanes.count(); sample += group_size<L>) {
       add_quads<group_size<L>>(shaped, sample, column, quads + (sample - begin));
@@ -210,20 +221,24 @@ Size regress_in_turn(const Regress job, const Map shaped) {
     if (!is_active(job.batch, sample) || job.diverged[owner]) continue;
     double* first = shaped.first_weight(sample, job.output);
     double sum = 0;
-    for (Size k = 0; k < shaped.active; ++k) sum += *shaped.weight(first, sample, k) * shaped.value(sample, k);
-    const double step = (job.targets[sample] - sum * job.map.scale) * (job.rates[owner] * job.map.scale);
+    for (Size k = 0; k < shaped.active; ++k)
+      sum += *shaped.weight(first, sample, k) * shaped.value(sample, k);
+    const double step =
+        (job.targets[sample] - sum * job.map.scale) * (job.rates[owner] * job.map.scale);
     if (!__builtin_isfinite(step)) {
       job.diverged[owner] = true;
       broken = 1;
       continue;
     }
-    for (Size k = 0; k < shaped.active; ++k) *shaped.weight(first, sample, k) += step * shaped.value(sample, k);
+    for (Size k = 0; k < shaped.active; ++k)
+      *shaped.weight(first, sample, k) += step * shaped.value(sample, k);
   }
   return broken;
 }
 
 Size regress(const Regress& job) {
-  return with_shape(job.batch, job.map, [&](const auto& shaped) { return regress_in_turn(job, shaped); });
+  return with_shape(job.batch, job.map,
+                    [&](const auto& shaped) { return regress_in_turn(job, shaped); });
 }
 
 }  // namespace softpg::SOFTPG_TARGET

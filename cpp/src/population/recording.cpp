@@ -15,7 +15,8 @@ inline void close_bin(const Record& job, Size sample, double mean_return, double
   job.entropy_curves[cell] = mean_entropy;
   job.return_curves[cell] = mean_return;
   if (total(Record::episodes) > 0) {
-    for (Size i = cell - empty_bins; i < cell; ++i) job.return_curves[i] = total(Record::first_return);
+    for (Size i = cell - empty_bins; i < cell; ++i)
+      job.return_curves[i] = total(Record::first_return);
   }
   total(Record::edge) = job.edges[smaller(bin + 1, job.bins - 1)];
 }
@@ -26,7 +27,9 @@ struct Totals {
   L lanes;
 
   Doubles operator[](Record::Line line) const { return lanes.load(job.totals[line]); }
-  void set(Record::Line line, Live where, Doubles x) const { lanes.update(job.totals[line], where, x); }
+  void set(Record::Line line, Live where, Doubles x) const {
+    lanes.update(job.totals[line], where, x);
+  }
   Doubles add(Record::Line line, Live where, Doubles x) const {
     const Doubles sum = (*this)[line] + zero_unless(where, x);
     lanes.store(job.totals[line], sum);
@@ -71,7 +74,10 @@ struct Step {
   Doubles reward = zero_unless(counted, lanes.load(progress.rewards));
 
   Step(const Batch& batch, const Progress& given, L at, Live live)
-      : progress(given), lanes(at), active(live), counted(live & ~per_learner(batch, at, given.diverged)) {}
+      : progress(given),
+        lanes(at),
+        active(live),
+        counted(live & ~per_learner(batch, at, given.diverged)) {}
   Live spends() const { return progress.count_episodes ? ended : counted; }
   Size finish(Live finished) const {
     const Live running = counted & ~finished;
@@ -97,22 +103,23 @@ Size record(const Record& job) {
 
 Size tally(const Tally& job) {
   if (*job.logged < 0 || *job.logged > job.capacity - job.batch.samples) fail("the log is full");
-  return each_active_between(job.batch.active, 0, job.batch.samples, [job]<class L>(L lanes, Live live) {
-    const Step<L> step(job.batch, job.progress, lanes, live);
-    const Doubles returns = lanes.load(job.returns) + step.reward;
-    const Doubles lengths = lanes.load(job.lengths) + zero_unless(step.counted, Doubles(1));
-    const Doubles budgets = lanes.load(job.budgets) - zero_unless(step.spends(), Doubles(1));
-    each_set(step.ended, [&](Size lane) {
-      double* row = job.log + 3 * (*job.logged)++;
-      row[0] = static_cast<double>(lanes.start + lane);
-      row[1] = returns.get(lane);
-      row[2] = lengths.get(lane);
-    });
-    lanes.store(job.returns, zero_unless(~step.ended, returns));
-    lanes.store(job.lengths, zero_unless(~step.ended, lengths));
-    lanes.store(job.budgets, budgets);
-    return step.finish(budgets <= Doubles(0));
-  });
+  return each_active_between(
+      job.batch.active, 0, job.batch.samples, [job]<class L>(L lanes, Live live) {
+        const Step<L> step(job.batch, job.progress, lanes, live);
+        const Doubles returns = lanes.load(job.returns) + step.reward;
+        const Doubles lengths = lanes.load(job.lengths) + zero_unless(step.counted, Doubles(1));
+        const Doubles budgets = lanes.load(job.budgets) - zero_unless(step.spends(), Doubles(1));
+        each_set(step.ended, [&](Size lane) {
+          double* row = job.log + 3 * (*job.logged)++;
+          row[0] = static_cast<double>(lanes.start + lane);
+          row[1] = returns.get(lane);
+          row[2] = lengths.get(lane);
+        });
+        lanes.store(job.returns, zero_unless(~step.ended, returns));
+        lanes.store(job.lengths, zero_unless(~step.ended, lengths));
+        lanes.store(job.budgets, budgets);
+        return step.finish(budgets <= Doubles(0));
+      });
 }
 
 }  // namespace softpg::SOFTPG_TARGET

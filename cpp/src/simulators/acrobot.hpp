@@ -33,7 +33,8 @@ struct Dynamics<Acrobot> {
     const Doubles inertia = cos + 3.5;
     const Doubles coupling = cos * 0.5 + 1.25;
     const Doubles outer_weight = sine(at[0] + at[1]) * 4.9;
-    const Doubles inner_force = sine(at[0]) * 14.7 + outer_weight - (at[3] * 0.5 + at[2]) * at[3] * sin;
+    const Doubles inner_force =
+        sine(at[0]) * 14.7 + outer_weight - (at[3] * 0.5 + at[2]) * at[3] * sin;
     const Doubles outer_force = torque - outer_weight - at[2] * at[2] * sin * 0.5;
     const Doubles inverse = 1.0 / (inertia * 1.25 - coupling * coupling);
     slope[0] = at[2];

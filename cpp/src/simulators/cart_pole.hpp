@@ -24,12 +24,14 @@ struct Dynamics<CartPole> : FullyObserved<4> {
     const Doubles cos = cosine(state[2]);
     const Doubles drive = (action * 20.0 - 10.0) * (1 / total_mass) +
                           state[3] * state[3] * sin * (pole_share * half_length);
-    const Doubles spin = (sin * 9.8 - cos * drive) / ((4.0 / 3 - cos * cos * pole_share) * half_length);
+    const Doubles spin =
+        (sin * 9.8 - cos * drive) / ((4.0 / 3 - cos * cos * pole_share) * half_length);
     state[0] += state[1] * seconds;
     state[1] += (drive - spin * cos * (pole_share * half_length)) * seconds;
     state[2] += state[3] * seconds;
     state[3] += spin * seconds;
-    return {Doubles(1), (xsimd::abs(state[0]) > Doubles(2.4)) | (xsimd::abs(state[2]) > Doubles(fallen))};
+    return {Doubles(1),
+            (xsimd::abs(state[0]) > Doubles(2.4)) | (xsimd::abs(state[2]) > Doubles(fallen))};
   }
 };
 

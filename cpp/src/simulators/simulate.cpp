@@ -29,9 +29,11 @@ class Stepper {
     lanes_.store(worlds_.terminated, live_ & result.terminated);
     lanes_.store(worlds_.truncated, live_ & truncated);
     Rules::observe(state_, observation_);
-    for (Size i = 0; i < Rules::observation_size; ++i) lanes_.store(worlds_.reached[i], observation_[i]);
+    for (Size i = 0; i < Rules::observation_size; ++i)
+      lanes_.store(worlds_.reached[i], observation_[i]);
     if (xsimd::any(ended)) restart(ended);
-    return (xsimd::any(ended) ? some_ended : 0) | (xsimd::any(live_ & truncated) ? some_truncated : 0) |
+    return (xsimd::any(ended) ? some_ended : 0) |
+           (xsimd::any(live_ & truncated) ? some_truncated : 0) |
            (xsimd::any(live_ & ~result.terminated) ? some_unterminated : 0);
   }
 
@@ -94,8 +96,10 @@ template <class Task>
 Size simulate(const Simulate<Task>& job) {
   using Rules = Dynamics<Task>;
   const Worlds& worlds = job.worlds;
-  if (worlds.state.count != Rules::state_size || worlds.observations.count != Rules::observation_size) {
-    fail("this task has %td state and %td observation lines", Rules::state_size, Rules::observation_size);
+  if (worlds.state.count != Rules::state_size ||
+      worlds.observations.count != Rules::observation_size) {
+    fail("this task has %td state and %td observation lines", Rules::state_size,
+         Rules::observation_size);
   }
   return each_active(worlds.batch, 2 * Rules::state_size, [job]<class L>(L lanes, Live live) {
     Stepper<Task, L> stepper(job, lanes, live);

@@ -30,7 +30,8 @@ struct Dynamics<Table> : FullyObserved<1> {
 
   static void reset(const Table& task, Doubles* state, Random& random) {
     Size outcomes[width<double>];
-    draw(task, Doubles(static_cast<double>(task.states * task.actions)), random.uniform(), outcomes);
+    draw(task, Doubles(static_cast<double>(task.states * task.actions)), random.uniform(),
+         outcomes);
     state[0] = field(task.next_states, outcomes);
   }
 

@@ -17,7 +17,12 @@ class _Online(Track):
         directions = lanes.lines(population.choices + 1, copies)
         encode_later, read_later = self.encode_later, self.read_later
         measure_errors = critics.temporal_difference(
-            self.exchange, self.exchange.rewards, self.discounts, self.now, self.later, directions[-1]
+            self.exchange,
+            self.exchange.rewards,
+            self.discounts,
+            self.now,
+            self.later,
+            directions[-1],
         )
         update = lanes.in_turn(self._updater(directions), self.age_weights)
 

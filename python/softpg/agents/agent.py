@@ -91,7 +91,9 @@ class Agent:
             observation_space = (observation_space,)
         self.observation_space = spaces.as_space("observation_space", observation_space)
         self.action_space = spaces.as_action_space(action_space)
-        self.learners = None if learners is None else checks.whole("learners", learners, 1, 2**31 - 1)
+        self.learners = (
+            None if learners is None else checks.whole("learners", learners, 1, 2**31 - 1)
+        )
         layout = spaces.Layout(self.observation_space)
         self.model = options["model"] = model or default_model(layout)
         self._fill_defaults(options)
@@ -259,7 +261,11 @@ class Agent:
 
     def __repr__(self) -> str:
         options = self.population.options
-        shown = [name for name in RANGES if name in ("lr", "critic_lr", "gamma") or np.any(options.get(name))]
+        shown = [
+            name
+            for name in RANGES
+            if name in ("lr", "critic_lr", "gamma") or np.any(options.get(name))
+        ]
         parts = [f"model={self.model}", f"critic={options['critic']!r}"]
         if self.learners is None:
             parts += [f"estimator={self.estimator!r}"]

@@ -44,7 +44,9 @@ class Desk(abc.ABC):
     def check_free(self, key: object, active: Any) -> None:
         waiting = self.waiting if active is None else self.waiting[self._active(active)]
         if (waiting == SAMPLED).any():
-            raise RuntimeError(f"key {key!r} names a decision that is still waiting for its observe")
+            raise RuntimeError(
+                f"key {key!r} names a decision that is still waiting for its observe"
+            )
 
     def is_done(self) -> bool:
         """Whether the desk holds nothing, and may serve another key."""
@@ -160,7 +162,9 @@ class PopulationDesk(Desk):
             return np.ones(self._shape, bool)
         flags = checks.real_array("active", active)
         if flags.dtype != bool:
-            raise TypeError(f"active must be one True or False per learner, got dtype {flags.dtype}")
+            raise TypeError(
+                f"active must be one True or False per learner, got dtype {flags.dtype}"
+            )
         return checks.shaped("active", flags, self._shape)
 
     def _each(self, name: str, values: Any, active: Array, low: float = -math.inf) -> Array:

@@ -38,7 +38,9 @@ class Population:
         memory.require(
             size * self.step_bytes, f"the buffers of {size:,} learners", "Use fewer learners."
         )
-        self.numbers = {name: self.per_learner(name, options[name]) for name in RANGES if name in options}
+        self.numbers = {
+            name: self.per_learner(name, options[name]) for name in RANGES if name in options
+        }
         self.estimators = Estimators(
             options["estimator"], size, self.numbers["entropy"], self.numbers["log_barrier"]
         )
@@ -75,7 +77,9 @@ class Population:
 
     def reader(self, samples: Samples, observations: Array) -> Kernel:
         """Binds the step that fills logits and values, for samples whose features are in place."""
-        return lanes.in_turn(self.weights.reader(samples), self.critic.valuer(samples, observations))
+        return lanes.in_turn(
+            self.weights.reader(samples), self.critic.valuer(samples, observations)
+        )
 
     def outputs_at(self, vectors: Array, owners: Array, critic: bool = True) -> Samples:
         """Evaluates learner ``owners[i]`` at observation ``vectors[i]``."""

@@ -27,7 +27,9 @@ class _Episodic(Track):
         self.trajectories.append()
         self.age_weights()
         if events & SOME_ENDED:
-            self._update(((exchange.terminated | exchange.truncated) & exchange.active).nonzero()[0])
+            self._update(
+                ((exchange.terminated | exchange.truncated) & exchange.active).nonzero()[0]
+            )
 
     def _bootstrap(self, cut: Array) -> None:
         """A time limit is not the end of the task, so the critic stands in for the rest."""

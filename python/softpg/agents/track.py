@@ -111,7 +111,9 @@ class Track:
         population = self.population
         critic_lr = population.critic.rates if with_critic else None
         return lanes.in_turn(
-            population.estimators.estimator(samples, directions[-1], directions[:-1], self.weighted),
+            population.estimators.estimator(
+                samples, directions[-1], directions[:-1], self.weighted
+            ),
             population.weights.ascender(samples, directions, population.numbers["lr"], critic_lr),
             population.critic.watcher(samples),
         )

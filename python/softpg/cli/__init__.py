@@ -26,7 +26,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda text, *_: print(f"softpg: warning: {text}", file=sys.stderr)
+            warnings.showwarning = lambda text, *_: print(
+                f"softpg: warning: {text}", file=sys.stderr
+            )
             options.run(options)
     except KeyboardInterrupt:
         print("softpg: interrupted", file=sys.stderr)

@@ -63,7 +63,9 @@ def _draw(results: Any, path: Path) -> None:
             axes.axvline(_SWAP, color="grey", linestyle=":")
             drawing.label_time(axes, "step")
         panels[0].set(ylabel="episode return", title="After the swap, only ALT and guarded recover")
-        panels[1].set(ylabel="policy entropy (nats)", title="They explore again; REG stays saturated")
+        panels[1].set(
+            ylabel="policy entropy (nats)", title="They explore again; REG stays saturated"
+        )
         panels[0].annotate("actions swapped ", (_SWAP, -600), ha="right", color="#555555")
         panels[1].legend(title=f"mean of {results.sizes['seed']} seeds, 95% band")
     drawing.save(figure, path)

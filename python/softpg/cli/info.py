@@ -22,7 +22,8 @@ def run(options: argparse.Namespace) -> None:
         "instruction set": in_use
         + (baseline if in_use == "baseline" else "")
         + ("" if in_use == best else f", lowered from {best} by SOFTPG_ISA"),
-        "threads": f"{_core.get_num_threads()}" + ("" if _core.has_openmp else " (for sweeps; built without OpenMP)"),
+        "threads": f"{_core.get_num_threads()}"
+        + ("" if _core.has_openmp else " (for sweeps; built without OpenMP)"),
         "Python": platform.python_version(),
         "NumPy": np.__version__,
         "Gymnasium": gymnasium.__version__,

@@ -8,9 +8,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, help="a sweep's results")
     parser.add_argument("--out", type=Path, metavar="FOLDER", help="default: report, in the folder")
     parser.add_argument("--metric", help="final_value, final_return, mean_return or mean_reward")
-    parser.add_argument("--compare", metavar="KEY", help="the grid key to compare; default: estimator")
+    parser.add_argument(
+        "--compare", metavar="KEY", help="the grid key to compare; default: estimator"
+    )
     parser.add_argument("--tune", nargs="*", metavar="KEY", help="default: step sizes and the like")
-    parser.add_argument("--csv", action="store_true", help="also write the tables and every run's score")
+    parser.add_argument(
+        "--csv", action="store_true", help="also write the tables and every run's score"
+    )
     parser.add_argument("--pdf", action="store_true", help="also write the figures as PDF")
 
 
@@ -26,5 +30,7 @@ def run(options: argparse.Namespace) -> None:
             print(table.to_string(index=False, float_format=short), end="\n\n")
     for remark in study.remarks(summary):
         print(remark)
-    page = report.write(study, options.out or options.folder / "report", csv=options.csv, pdf=options.pdf)
+    page = report.write(
+        study, options.out or options.folder / "report", csv=options.csv, pdf=options.pdf
+    )
     print(f"Wrote {page}")

@@ -27,7 +27,9 @@ def _shard(text: str) -> tuple[int, int]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, help="the sweep, in TOML")
     parser.add_argument("--out", type=Path, metavar="FOLDER", help="where results are kept")
-    parser.add_argument("--dry-run", action="store_true", help="only give the size, memory and time")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="only give the size, memory and time"
+    )
     parser.add_argument("--workers", type=int, metavar="N", help="default: one per core")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
     parser.add_argument(

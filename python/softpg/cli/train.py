@@ -40,7 +40,9 @@ def run(options: argparse.Namespace) -> None:
     agent.frozen = True
     returns = train(agent, options.env, max(1000, steps // 10)).returns
     if len(returns):
-        print(f"Mean return of the final policy: {returns.mean():.4g}, over {len(returns):,} episodes")
+        print(
+            f"Mean return of the final policy: {returns.mean():.4g}, over {len(returns):,} episodes"
+        )
     else:
         print("The final policy finished no episode.")
 
@@ -53,7 +55,12 @@ def _agent(recipe: Recipe, options: argparse.Namespace) -> Agent:
     name = options.agent or ("Reinforce" if isinstance(model, Linear) else "ActorCritic")
     numbers = {key: getattr(options, key) for key in _NUMBERS if getattr(options, key) is not None}
     agent = AGENTS[name](
-        observations, actions, model=model, estimator=options.estimator, seed=options.seed, **numbers
+        observations,
+        actions,
+        model=model,
+        estimator=options.estimator,
+        seed=options.seed,
+        **numbers,
     )
     print(f"{options.env} has observations {observations} and {agent.action_space.n} actions.")
     print(f"Chose {agent}")

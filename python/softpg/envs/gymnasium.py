@@ -137,5 +137,7 @@ class NativeVectorEnv(VectorEnv):  # type: ignore[type-arg]
         active = exchange.active.copy()
         terminated, truncated = exchange.terminated & active, exchange.truncated & active
         exchange.active[:] = ~(terminated | truncated)
-        observations = copies.observations(np.where(active, exchange.reached, exchange.observations))
+        observations = copies.observations(
+            np.where(active, exchange.reached, exchange.observations)
+        )
         return observations, np.where(active, exchange.rewards, 0), terminated, truncated, {}

@@ -92,7 +92,9 @@ class FiniteMDP:
 
     def _start(self, start: Any) -> Array:
         if np.ndim(start) == 0:
-            return (np.arange(self.states) == checks.whole("start", start, 0, self.states - 1)) * 1.0
+            return (
+                np.arange(self.states) == checks.whole("start", start, 0, self.states - 1)
+            ) * 1.0
         chances = checks.shaped("start", checks.reals("start", start, 0), (self.states,))
         return reading.distributions("start", np.zeros(self.states, int), chances, 1, lambda _: "")
 
@@ -153,7 +155,9 @@ class FiniteMDP:
                 f"{state}: make it with softmax(logits, mask=mdp.mask)"
             )
         rows = np.arange(self.states).repeat(self.actions)
-        flat = reading.distributions("probs", rows, table.ravel(), self.states, " in state {}".format)
+        flat = reading.distributions(
+            "probs", rows, table.ravel(), self.states, " in state {}".format
+        )
         return self._chain(flat.reshape(table.shape), gamma).values()
 
     def optimal_values(self, gamma: float) -> Array:
@@ -168,7 +172,9 @@ class FiniteMDP:
         probs = kernels.softmax(table, mask=self.mask)
         if np.isnan(probs).any():
             state = np.isnan(probs).any(axis=1).argmax()
-            raise ValueError(f"logits must have a finite maximum and no NaN, but state {state}'s do not")
+            raise ValueError(
+                f"logits must have a finite maximum and no NaN, but state {state}'s do not"
+            )
         return table, probs
 
     def gradient(self, logits: ArrayLike, gamma: float) -> Array:
@@ -200,7 +206,9 @@ class FiniteMDP:
         chain = self._chain(probs, gamma)
         values, visits = chain.values(), chain.visits(self.start)[:, None]
         level = values if baseline is None else checks.reals("baseline", baseline)
-        delta = chain.targets(values) - checks.stretched("baseline", level, values.shape)[chain.origins]
+        delta = (
+            chain.targets(values) - checks.stretched("baseline", level, values.shape)[chain.origins]
+        )
         noise = self._per_pair("noise", np.asarray(self.noise)).ravel()[self._outcomes.pairs]
         whole = np.array([delta, delta**2 + noise**2])
         centred = whole * (estimator == "reg")  # The moments of c·δ.
@@ -211,7 +219,9 @@ class FiniteMDP:
             probs * chain.per_pair(terms) for terms in (*whole, *centred)
         )
         mean = visits * (first - probs * centred_first.sum(axis=1, keepdims=True))
-        square = second - 2 * probs * centred_second + probs**2 * centred_second.sum(axis=1)[:, None]
+        square = (
+            second - 2 * probs * centred_second + probs**2 * centred_second.sum(axis=1)[:, None]
+        )
         variance = np.maximum(visits.sum() * visits * square - mean**2, 0)
         return Moments(mean, mean - self.gradient(table, gamma), variance)
 

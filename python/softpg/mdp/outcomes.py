@@ -56,7 +56,9 @@ def from_arrays(transitions: Any, rewards: Any, terminated: Any) -> tuple[Outcom
         endings = checks.flags("terminated", _per_outcome("terminated", terminated, *at))
         return outcomes._replace(terminated=endings), states, actions
     terminal = checks.shaped("terminated", checks.flags("terminated", terminated), (states,))
-    outcomes = outcomes._replace(terminated=terminal[next_states]).where(~terminal[pairs // actions])
+    outcomes = outcomes._replace(terminated=terminal[next_states]).where(
+        ~terminal[pairs // actions]
+    )
     return with_exits(outcomes, np.flatnonzero(terminal.repeat(actions)), actions), states, actions
 
 
@@ -71,7 +73,9 @@ def _per_outcome(
         return np.asarray(given.tocsr()[pairs, next_states]).ravel()
     array = checks.real_array(name, given)
     checks.shaped(name, array, (states, actions), (states, actions, states))
-    return array.ravel()[pairs] if array.ndim == 2 else array.reshape(-1, states)[pairs, next_states]
+    return (
+        array.ravel()[pairs] if array.ndim == 2 else array.reshape(-1, states)[pairs, next_states]
+    )
 
 
 def with_exits(outcomes: Outcomes, pairs: Array, actions: int) -> Outcomes:

@@ -35,7 +35,9 @@ def model_from(given: Any, changes: Mapping[str, Any] | None = None) -> Model:
     if isinstance(given, Model):
         given = {"name": type(given).__name__, **vars(given)}
     if not isinstance(given, str | Mapping):
-        raise TypeError(f"model must be a name or an instance such as softpg.Tabular(), got {given!r}")
+        raise TypeError(
+            f"model must be a name or an instance such as softpg.Tabular(), got {given!r}"
+        )
     options = {**({"name": given} if isinstance(given, str) else given), **(changes or {})}
     kind: Any = MODELS[checks.one_of("the model's name", options.pop("name", None), MODELS)]
     for name in options:
@@ -49,6 +51,10 @@ def default_model(layout: Layout) -> Model:
     """A table for discrete observations, tiles for up to six bounded numbers, and else linear."""
     if layout.discrete.all():
         return Tabular()
-    if layout.size <= 6 and not layout.discrete.any() and np.all(is_bounded(layout.low, layout.high)):
+    if (
+        layout.size <= 6
+        and not layout.discrete.any()
+        and np.all(is_bounded(layout.low, layout.high))
+    ):
         return Tiles()
     return Linear()

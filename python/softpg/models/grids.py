@@ -53,7 +53,9 @@ class Tabular(Model):
                 f"model Tabular needs discrete observations, got {layout.space}: use Tiles or Linear"
             )
         cells = layout.high - layout.low + 1
-        grids = Grids(layout.low, np.ones(layout.size), cells - 1, cells, np.zeros((1, layout.size)))
+        grids = Grids(
+            layout.low, np.ones(layout.size), cells - 1, cells, np.zeros((1, layout.size))
+        )
         return Coder(grids.size, 1, grids, constant=slice(None))
 
 

@@ -25,7 +25,9 @@ class Linear(Model):
 
     def __post_init__(self) -> None:
         if self.features is not None and not callable(self.features):
-            raise TypeError(f"features must be a function of one observation, got {self.features!r}")
+            raise TypeError(
+                f"features must be a function of one observation, got {self.features!r}"
+            )
 
     def coder(self, layout: Layout) -> Coder:
         if self.features is None:
@@ -48,7 +50,9 @@ def plain_coder(layout: Layout) -> Coder:
 
         def encode_mixed() -> None:
             values[real] = observations[real]
-            cells = observations[discrete].clip(layout.low[discrete, None], layout.high[discrete, None])
+            cells = observations[discrete].clip(
+                layout.low[discrete, None], layout.high[discrete, None]
+            )
             samples.rows[discrete] = cells + shifts
 
         return encode_mixed if len(discrete) else lambda: values.__setitem__(..., observations)

@@ -53,7 +53,9 @@ def _curves(study: Study, entries: list[Entry]) -> Figure:
     figure, panels = drawing.panels(2)
     time = study.results[study.time].values
     for axes, name in zip(panels, (_main_curve(study), "entropy"), strict=True):
-        for index, (entry, runs) in enumerate(zip(entries, _runs(study, entries, name), strict=True)):
+        for index, (entry, runs) in enumerate(
+            zip(entries, _runs(study, entries, name), strict=True)
+        ):
             drawing.band(axes, time, runs, entry.name, index, label=_title(study, entry))
         drawing.label_time(axes, study.time)
         axes.set_ylabel(name.replace("_", " "))
@@ -66,7 +68,9 @@ def _single_runs(study: Study, entries: list[Entry]) -> Figure:
     time, name = study.results[study.time].values, _main_curve(study)
     for index, runs in enumerate(_runs(study, entries, name)):
         axes, colour = panels[index], drawing.colour(entries[index].name, index)
-        axes.fill_between(time, *np.quantile(runs, [0.1, 0.9], axis=0), color=colour, alpha=0.15, lw=0)
+        axes.fill_between(
+            time, *np.quantile(runs, [0.1, 0.9], axis=0), color=colour, alpha=0.15, lw=0
+        )
         axes.plot(time, runs[:_MOST_RUNS_DRAWN].T, color=colour, alpha=0.35, linewidth=0.6)
         axes.plot(time, np.median(runs, axis=0), color="black", linewidth=1.2)
         axes.set_title(entries[index].name)
@@ -93,7 +97,9 @@ def _sensitivity(study: Study, entries: list[Entry], keys: list[str]) -> Figure:
             scores, failed = _through_best(study, entry, key)
             drawing.band(axes, positions, scores, entry.name, index, marker="o")
             some = failed.any(axis=0)
-            axes.scatter(positions[some], scores.mean(axis=0)[some], 70, "black", marker="x", zorder=3)
+            axes.scatter(
+                positions[some], scores.mean(axis=0)[some], 70, "black", marker="x", zorder=3
+            )
     panels[0].set_ylabel(study.metric.replace("_", " "))
     figure.legend(handles=panels[0].lines, loc="outside upper center", ncols=4)
     return figure
@@ -129,7 +135,9 @@ def _differences(study: Study, condition: Place) -> Figure:
         axes.plot([low, high], [row, row], color="black", linewidth=2.5)
         axes.plot(mean, row, "o", color="black")
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_yticks(range(len(pairs)), [f"{first.name} - {second.name}" for first, second, _ in pairs])
+    axes.set_yticks(
+        range(len(pairs)), [f"{first.name} - {second.name}" for first, second, _ in pairs]
+    )
     axes.set_ylim(-0.6, len(pairs) - 0.4)
     axes.set_xlabel(f"difference in {study.metric.replace('_', ' ')}")
     return figure

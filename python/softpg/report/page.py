@@ -121,5 +121,11 @@ def _figures(study: Study, folder: Path, pdf: bool) -> Iterator[str]:
 def _method(study: Study) -> Iterator[str]:
     record = {**study.results.attrs, "experiment": _experiment(study)}
     record["grid"] = {key: study.results[key].values.tolist() for key in study.keys}
-    lines = [f"{key}: {json.dumps(item, ensure_ascii=False, default=str)}" for key, item in record.items()]
-    yield _tag("h2", "Configuration") + f'<div class="scroll">{_tag("pre", chr(10).join(lines))}</div></html>'
+    lines = [
+        f"{key}: {json.dumps(item, ensure_ascii=False, default=str)}"
+        for key, item in record.items()
+    ]
+    yield (
+        _tag("h2", "Configuration")
+        + f'<div class="scroll">{_tag("pre", chr(10).join(lines))}</div></html>'
+    )

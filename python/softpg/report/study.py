@@ -22,7 +22,16 @@ METRICS = {
     "mean_reward": "reward per step over the whole run",
 }
 # What is tuned by default. Other keys change the problem, so their values are reported apart.
-_TUNED = ("lr", "critic_lr", "lam", "clip", "entropy_bonus", "log_barrier", "escort", "gradient_noise")
+_TUNED = (
+    "lr",
+    "critic_lr",
+    "lam",
+    "clip",
+    "entropy_bonus",
+    "log_barrier",
+    "escort",
+    "gradient_noise",
+)
 _BYTES_AT_ONCE = 2**26
 
 Place = dict[str, int]
@@ -85,13 +94,17 @@ class Study:
             raise ValueError("results must come from a sweep, with its seed dimension")
         if "finished" not in results:
             return results
-        complete = results["finished"].all([key for key in results["finished"].dims if key != "seed"])
+        complete = results["finished"].all(
+            [key for key in results["finished"].dims if key != "seed"]
+        )
         if not complete.any():
             raise ValueError(
                 f"no seed has finished in every cell of the grid ({int(results['finished'].sum()):,} "
                 f"of {results['finished'].size:,} runs have): run the sweep with the whole grid first"
             )
-        self.notices.append(f"Only {int(complete.sum())} of {complete.size} seeds have finished; the rest are left out.")
+        self.notices.append(
+            f"Only {int(complete.sum())} of {complete.size} seeds have finished; the rest are left out."
+        )
         return results.isel(seed=complete.values)
 
     def _split_seeds(self) -> None:
@@ -101,7 +114,9 @@ class Study:
         if choosing and len(seeds) > 1:
             self.choosing_seeds, self.scoring_seeds = seeds[::2], seeds[1::2]
         elif choosing:
-            self.notices.append("One seed both chose and scored the settings, so scores are too high.")
+            self.notices.append(
+                "One seed both chose and scored the settings, so scores are too high."
+            )
 
     def _score(self) -> None:
         results = self.results
@@ -110,8 +125,12 @@ class Study:
         else:
             curves = results["reward" if self.metric == "mean_reward" else "episode_return"]
             if self.metric == "final_return":
-                curves = curves.isel({self.time: slice(-max(1, results.sizes[self.time] // 10), None)})
-            raw = results["diverged"].copy(data=_time_mean(curves.transpose(*results["diverged"].dims, ...)))
+                curves = curves.isel(
+                    {self.time: slice(-max(1, results.sizes[self.time] // 10), None)}
+                )
+            raw = results["diverged"].copy(
+                data=_time_mean(curves.transpose(*results["diverged"].dims, ...))
+            )
         self.failed = results["diverged"].compute() | ~np.isfinite(raw)
         if unscored := int((self.failed & ~results["diverged"]).sum()):
             self.notices.append(
@@ -149,7 +168,12 @@ class Study:
 
     def held_out(self, array: xarray.DataArray, entry: Entry) -> Array:
         """An entry's values on the seeds that did not choose it, with the seed as the first axis."""
-        return array.isel(entry.place | entry.best).isel(seed=self.scoring_seeds).transpose("seed", ...).values
+        return (
+            array.isel(entry.place | entry.best)
+            .isel(seed=self.scoring_seeds)
+            .transpose("seed", ...)
+            .values
+        )
 
     def edges(self, entry: Entry) -> list[str]:
         """The tuned keys whose best value is at an end of the grid, where a better may lie beyond."""
@@ -166,7 +190,13 @@ class Study:
         """For each condition and contender: the best setting, and its held-out score."""
         return pandas.DataFrame(
             self.values(entry.place | entry.best)
-            | dict(zip((self.metric, "low", "high"), interval(self.held_out(self.scores, entry)), strict=True))
+            | dict(
+                zip(
+                    (self.metric, "low", "high"),
+                    interval(self.held_out(self.scores, entry)),
+                    strict=True,
+                )
+            )
             | {
                 "seeds": len(self.scoring_seeds),
                 "diverged": int(self.held_out(self.failed, entry).sum()),
@@ -179,7 +209,11 @@ class Study:
 
     def paired(self, condition: Place) -> Iterator[tuple[Entry, Entry, Array]]:
         for second, first in itertools.combinations(self.entries(condition), 2):
-            yield first, second, self.held_out(self.scores, first) - self.held_out(self.scores, second)
+            yield (
+                first,
+                second,
+                self.held_out(self.scores, first) - self.held_out(self.scores, second),
+            )
 
     def differences(self) -> pandas.DataFrame:
         """For each pair of contenders at their best settings: first - second, paired by seed."""

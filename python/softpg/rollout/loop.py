@@ -44,7 +44,9 @@ def begin(agent: Agent, source: Source) -> Track:
             raise ValueError('critic="exact" needs a finite MDP, and env is not known to be one')
         agent.attach(mdp, source.swapped)
     track = agent.track_type(population, source.copies)
-    source.start(track.exchange, streams.spawn(population.nursery, source.copies // population.size))
+    source.start(
+        track.exchange, streams.spawn(population.nursery, source.copies // population.size)
+    )
     return track
 
 

@@ -72,7 +72,9 @@ def _resolved(env: Any) -> Any:
         if module:
             importlib.import_module(module)
         if name not in gymnasium.registry:
-            versions = [spec for spec in gymnasium.registry.values() if spec.id.startswith(f"{name}-v")]
+            versions = [
+                spec for spec in gymnasium.registry.values() if spec.id.startswith(f"{name}-v")
+            ]
             if not versions:
                 hint = checks.suggestion(name, gymnasium.registry)
                 raise ValueError(f"env {name!r} is not a registered Gymnasium id.{hint}")

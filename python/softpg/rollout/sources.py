@@ -125,7 +125,9 @@ class EnvSource(_Foreign):
         exchange = self._exchange
         if "action_mask" in info:
             exchange.masked = True
-            exchange.mask[:, index] = spaces.legal_actions(info["action_mask"], (len(exchange.mask),))
+            exchange.mask[:, index] = spaces.legal_actions(
+                info["action_mask"], (len(exchange.mask),)
+            )
         elif exchange.masked:
             exchange.mask[:, index] = True
 
@@ -173,7 +175,11 @@ class VectorSource(_Foreign):
         self.running = self._exchange.active.copy()
         self._resetting = np.zeros(self.copies, bool)
         seed = seeds[0] if self.shares_stream else seeds
-        self._present(*self._env.reset(seed=seed), ~self._resetting)
+        self._reset_copies(~self._resetting, seed=seed)
+
+    def _reset_copies(self, chosen: Array, **arguments: Any) -> None:
+        observations, info = self._env.reset(**arguments)
+        self._present(observations, info, chosen)
 
     def _prepare(self) -> None:
         self._exchange.active[:] = self.running & ~self._resetting
@@ -192,8 +198,11 @@ class VectorSource(_Foreign):
             exchange.masked = True
             given = used & info.get("_action_mask", True)
             masks = info["action_mask"]
-            if getattr(masks, "dtype", None) == object:  # Gymnasium keeps lists as objects.
-                masks = [mask if has else exchange.mask[:, 0] for mask, has in zip(masks, given, strict=True)]
+            if np.asarray(masks).dtype.kind == "O":  # Gymnasium keeps lists as objects.
+                masks = [
+                    mask if has else exchange.mask[:, 0]
+                    for mask, has in zip(masks, given, strict=True)
+                ]
             legal = spaces.legal_actions(masks, exchange.mask.T.shape, given)
             np.copyto(exchange.mask, legal.T, where=given)
 
@@ -216,13 +225,15 @@ class VectorSource(_Foreign):
         cut = active & truncated & ~terminated
         if same_step:
             for index in np.flatnonzero(cut):
-                exchange.reached[:, index] = self._layout.vector(info["final_obs"][index], "final_obs")
+                exchange.reached[:, index] = self._layout.vector(
+                    info["final_obs"][index], "final_obs"
+                )
         elif cut.any():
             self._write(exchange.reached, observations, cut)
         if self._mode is AutoresetMode.NEXT_STEP:
             self._resetting = ended
         elif self._mode is AutoresetMode.DISABLED and ended.any():
-            self._present(*self._env.reset(options={"reset_mask": ended}), ended)
+            self._reset_copies(ended, options={"reset_mask": ended})
         return events_in(exchange.terminated, exchange.truncated)
 
 

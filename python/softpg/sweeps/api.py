@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from softpg import checks, memory, progress as bars
+from softpg import checks, memory
+from softpg import progress as bars
 from softpg.agents import Agent
 from softpg.lanes import Array
 from softpg.sweeps import blocks, results, workers
@@ -126,12 +127,15 @@ def run_in_memory(
     sink = _InMemory(experiment)
     _run(experiment, np.ones(experiment.shape, bool), sink, executor, progress)
     arrays = {
-        name: array.reshape(experiment.shape + array.shape[1:]) for name, array in sink.arrays.items()
+        name: array.reshape(experiment.shape + array.shape[1:])
+        for name, array in sink.arrays.items()
     }
     return results.dataset(experiment.plan, arrays, made_by())
 
 
-def missing_from(folder: Folder | None, experiment: Experiment, shard: tuple[int, int] | None) -> Array:
+def missing_from(
+    folder: Folder | None, experiment: Experiment, shard: tuple[int, int] | None
+) -> Array:
     """A mask of the learners that are this shard's to run."""
     wanted = np.ones(experiment.shape, bool) if shard is None else _shard(experiment, shard)
     if folder is None:
@@ -180,7 +184,9 @@ def _run(
             quick = work * (1 if budget.unit == "step" else 100) < _WORTH_FORKING
             native = all(group.recipe.task is not None for group in experiment.groups)
             count = 1 if quick and native else workers.local_workers()
-            workers.run_locally(experiment, blocks.cut(experiment, wanted, count), sink, count, report)
+            workers.run_locally(
+                experiment, blocks.cut(experiment, wanted, count), sink, count, report
+            )
             return
         if hasattr(executor, "get_executor"):  # A Dask client.
             executor = executor.get_executor(pure=False)

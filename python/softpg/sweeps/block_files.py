@@ -45,8 +45,10 @@ def write(folder: Path, plan: dict[str, Any], learners: Array, arrays: dict[str,
     digits = np.unravel_index(distinct, (*results.shape(plan)[:-1], 1))
     axes = [(key, items, picks) for (key, items), picks in zip(plan["grid"], digits, strict=False)]
     settings = [{key: items[picks[i]] for key, items, picks in axes} for i in range(len(distinct))]
-    labels = {results.dimension(k): values.coordinate(items)[picks[setting]] for k, items, picks in axes}
-    columns = {"setting": setting.astype(np.int32), "seed": seeds, **labels}
+    labels = {
+        results.dimension(k): values.coordinate(items)[picks[setting]] for k, items, picks in axes
+    }
+    columns: dict[str, Array] = {"setting": setting.astype(np.int32), "seed": seeds, **labels}
     name = values.digest([settings, setting.tolist(), seeds.tolist()])
     unit, edges = results.time_axis(plan["identity"])
     with files.atomically(folder / f"{name}.nc") as path, path.open("wb") as stream:
@@ -56,7 +58,10 @@ def write(folder: Path, plan: dict[str, Any], learners: Array, arrays: dict[str,
         file.createVariable(unit, "d", (unit,))[:] = edges
         for key, array in (columns | arrays).items():
             _add_variable(file, key, array, unit, " ".join(columns) if key in arrays else None)
-        attributes = {"experiment": values.text(plan["identity"]), "settings": values.text(settings)}
+        attributes = {
+            "experiment": values.text(plan["identity"]),
+            "settings": values.text(settings),
+        }
         for key, text in (attributes | made_by()).items():
             setattr(file, key, text)
         file.softpg_format = FORMAT
@@ -96,7 +101,14 @@ def _opened(path: Path) -> Iterator[Any]:
             warnings.filterwarnings("ignore", "Cannot close a netcdf_file")
             with netcdf_file(stream, mmap=True) as file:
                 yield file
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, MemoryError) as error:
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        OverflowError,
+        MemoryError,
+    ) as error:
         raise ValueError(
             f"{path} is damaged, or is no block of results ({error}). "
             "Delete it, and the sweep's command will redo just those runs"
@@ -115,7 +127,10 @@ def read_header(path: Path) -> Header:
     with _opened(path) as file:
         found = int(file.softpg_format)
         if found == FORMAT:
-            settings, setting = json.loads(file.settings), _checked(file, "setting").astype(np.int64)
+            settings, setting = (
+                json.loads(file.settings),
+                _checked(file, "setting").astype(np.int64),
+            )
             if not 0 <= setting.min() <= setting.max() < len(settings):
                 raise ValueError("a setting is out of range")
             header = Header(

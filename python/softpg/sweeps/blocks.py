@@ -49,7 +49,7 @@ def learner_bytes(experiment: Experiment, group: Group) -> int:
 def cut(experiment: Experiment, wanted: Array, workers: int) -> list[Block]:
     """Blocks that cover the ``wanted`` learners, a mask, and keep every worker equally busy."""
     numbers = np.arange(experiment.learners).reshape(experiment.shape)
-    total = np.count_nonzero(wanted)
+    total = int(wanted.sum())
     blocks = []
     for index, group in enumerate(experiment.groups):
         learners = numbers[group.place][wanted[group.place]]
@@ -101,7 +101,9 @@ def run_block(experiment: Experiment, block: Block, out: Results, report: Report
         return
     every = seeds[0] - seeds[0] % _SEEDS_PER_STREAM + np.arange(_SEEDS_PER_STREAM)
     whole, share = buffers(experiment, len(every)), len(seeds) / len(every)
-    _run(experiment, group, np.full_like(every, cells[0]), every, whole, lambda x: report(x * share))
+    _run(
+        experiment, group, np.full_like(every, cells[0]), every, whole, lambda x: report(x * share)
+    )
     for name, array in out.items():
         array[:] = whole[name][seeds % _SEEDS_PER_STREAM]
 

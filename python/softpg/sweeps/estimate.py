@@ -33,7 +33,10 @@ def estimate(experiment: Experiment, wanted: Array, workers: int) -> Cost:
         len(block.learners) * blocks.learner_bytes(experiment, experiment.groups[block.group])
         for block in parts
     )
-    tried = [parts[i] for i in sorted({(2 * i + 1) * len(parts) // (2 * _TRIALS) for i in range(_TRIALS)})]
+    tried = [
+        parts[i]
+        for i in sorted({(2 * i + 1) * len(parts) // (2 * _TRIALS) for i in range(_TRIALS)})
+    ]
     seconds = np.mean([_seconds(experiment, block) / len(block.learners) for block in tried])
     runs = int(wanted.sum())
     return Cost(

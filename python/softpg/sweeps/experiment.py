@@ -88,7 +88,7 @@ class Experiment:
                 raise ValueError(f"{key!r} is in the grid and also has a fixed value: keep one")
 
     def _groups(self) -> Iterator[Group]:
-        choices = [
+        choices: list[Any] = [
             [slice(None)] if key in self._varying else range(len(items))
             for key, items in self.grid.items()
         ]
@@ -99,13 +99,17 @@ class Experiment:
                 for (key, items), index in zip(self.grid.items(), place, strict=True)
                 if isinstance(index, int)
             }
-            task = tuple(i for key, i in zip(self.grid, place, strict=True) if key.startswith("env."))
+            task = tuple(
+                i for key, i in zip(self.grid, place, strict=True) if key.startswith("env.")
+            )
             if task not in recipes:
                 recipes[task] = Recipe(self.env, self.env_params | _within("env", chosen))
             options = self.params | {key: item for key, item in chosen.items() if "." not in key}
             if changes := _within("model", chosen):
                 if options.get("model") is None:
-                    raise ValueError(f"the grid varies model.{min(changes)}, so a model must be named")
+                    raise ValueError(
+                        f"the grid varies model.{min(changes)}, so a model must be named"
+                    )
                 options["model"] = model_from(options["model"], changes)
             yield Group(place, recipes[task], options)
 
@@ -141,7 +145,11 @@ class Experiment:
                 items = [checks.stretched(key, np.asarray(item), choices) for item in items]
             options[key] = np.array(items, object if key == "estimator" else float)[picks[key]]
         return self.agent(
-            source.observation_space, source.action_space, learners=len(seeds), seed=seeds, **options
+            source.observation_space,
+            source.action_space,
+            learners=len(seeds),
+            seed=seeds,
+            **options,
         )
 
     @functools.cached_property
@@ -178,12 +186,16 @@ def _agent_class(agent: Any) -> type[Agent]:
     if isinstance(agent, type) and issubclass(agent, Agent) and agent is not Agent:
         return agent
     if not isinstance(agent, str):
-        raise TypeError(f"agent must be a class such as softpg.ActorCritic, or its name, got {agent!r}")
+        raise TypeError(
+            f"agent must be a class such as softpg.ActorCritic, or its name, got {agent!r}"
+        )
     return AGENTS[checks.one_of("agent", agent, AGENTS)]
 
 
 def _table(name: str, given: Any) -> dict[str, Any]:
-    if given is not None and not (isinstance(given, Mapping) and all(type(k) is str for k in given)):
+    if given is not None and not (
+        isinstance(given, Mapping) and all(type(k) is str for k in given)
+    ):
         raise TypeError(f"{name} must map names to values, got {given!r}")
     return dict(given or {})
 
@@ -199,7 +211,9 @@ def _option(key: str, value: Any) -> Any:
     if key == "logits_init" and checks.reals(key, value).ndim > 1:
         raise ValueError(f"logits_init must be one number per action, got {value!r}")
     if key == "estimator" and not (isinstance(value, str) or callable(value)):
-        raise TypeError(f"estimator must be one name or function; to compare several, put them in the grid. Got {value!r}")
+        raise TypeError(
+            f"estimator must be one name or function; to compare several, put them in the grid. Got {value!r}"
+        )
     return value
 
 
@@ -209,7 +223,9 @@ def _axis(key: str, items: Any) -> list[Any]:
     options = [_option(key, item) for item in items]
     distinct = {values.text(values.to_plain(item)) for item in options}
     if not options or len(distinct) < len(options):
-        raise ValueError(f"grid[{key!r}] must list at least one value and none twice, got {items!r}")
+        raise ValueError(
+            f"grid[{key!r}] must list at least one value and none twice, got {items!r}"
+        )
     return options
 
 
@@ -218,5 +234,7 @@ def _seeds(seeds: Any) -> Array:
         return np.arange(checks.whole("seeds", seeds, high=10**8))
     listed = [checks.whole("each of seeds", seed, 0) for seed in seeds]
     if not listed or len(set(listed)) < len(listed):
-        raise ValueError(f"seeds must list at least one seed and none twice, got {reprlib.repr(listed)}")
+        raise ValueError(
+            f"seeds must list at least one seed and none twice, got {reprlib.repr(listed)}"
+        )
     return np.array(listed, np.int64)

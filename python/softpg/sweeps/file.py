@@ -73,14 +73,25 @@ def _log_range(name: str, given: dict[str, Any]) -> list[float]:
         raise ValueError(f"the range {name} needs {' and '.join(missing)}")
     first, last = (checks.real(f"{name}.{key}", given[key]) for key in ("from", "to"))
     if powers:
-        base, step = (checks.real(f"{name}.{key}", given[key], 1e-9) for key in ("powers_of", "step"))
-        count = checks.whole(f"the length of {name}", abs(last - first) / step * (1 + 1e-12) // 1 + 1, 1, _MOST_VALUES)
+        base, step = (
+            checks.real(f"{name}.{key}", given[key], 1e-9) for key in ("powers_of", "step")
+        )
+        count = checks.whole(
+            f"the length of {name}",
+            abs(last - first) / step * (1 + 1e-12) // 1 + 1,
+            1,
+            _MOST_VALUES,
+        )
         with np.errstate(over="ignore"):
             numbers = base ** (first + np.sign(last - first) * step * np.arange(count))
     elif min(first, last) <= 0:
-        raise ValueError(f"{name} is log-spaced, so from and to must be above 0, got {first} and {last}")
+        raise ValueError(
+            f"{name} is log-spaced, so from and to must be above 0, got {first} and {last}"
+        )
     else:
-        numbers = np.geomspace(first, last, checks.whole(f"{name}.count", given["count"], 2, _MOST_VALUES))
+        numbers = np.geomspace(
+            first, last, checks.whole(f"{name}.count", given["count"], 2, _MOST_VALUES)
+        )
     # Rounded, so that a wider range meets the values that a folder holds already.
     return [float(f"{number:.13g}") for number in numbers]
 

@@ -82,7 +82,8 @@ class Folder:
             raise FileNotFoundError(f"{self.path} holds no sweep: it has no plan-*.json")
         self.check(plans[0])
         grid = [
-            [key, _union([dict(plan["grid"])[key] for plan in plans])] for key, _ in plans[0]["grid"]
+            [key, _union([dict(plan["grid"])[key] for plan in plans])]
+            for key, _ in plans[0]["grid"]
         ]
         return plans[0] | {
             "grid": grid,
@@ -103,7 +104,9 @@ class Folder:
             rows = np.flatnonzero(learners >= 0)
             file.flat[learners[rows]], row.flat[learners[rows]] = number, rows
             makers += [header.made_by] if len(rows) else []
-        made_by = {key: ", ".join(sorted({each[key] for each in makers})) for key in (makers or [{}])[0]}
+        made_by = {
+            key: ", ".join(sorted({each[key] for each in makers})) for key in (makers or [{}])[0]
+        }
         return Index(paths, file, row, made_by)
 
 
@@ -130,7 +133,9 @@ class _Places:
     def of(self, header: block_files.Header) -> Array:
         """Each learner's number, or -1 if the plan does not have it."""
         cells = np.array([self._cell(setting) for setting in header.settings])[header.setting]
-        seeds = self._order.take(self._seeds.searchsorted(header.seeds, sorter=self._order), mode="clip")
+        seeds = self._order.take(
+            self._seeds.searchsorted(header.seeds, sorter=self._order), mode="clip"
+        )
         known = (cells >= 0) & (self._seeds[seeds] == header.seeds)
         return np.where(known, cells * len(self._seeds) + seeds, -1)
 
@@ -167,7 +172,9 @@ def _difference(stored: Plan, wanted: Plan) -> str | None:
 
     there, here = entries(stored), entries(wanted)
     for key in there | here:
-        before, now = (values.text(side[key]) if key in side else "not given" for side in (there, here))
+        before, now = (
+            values.text(side[key]) if key in side else "not given" for side in (there, here)
+        )
         if before != now:
             return f"{key} is {before} there, but {now} here"
     return None

@@ -42,12 +42,18 @@ class _Stored(BackendArray):
         tail = [np.size(pick) for pick in picks[rank:] if pick.ndim]
         out = np.empty((len(files), *tail), self.dtype)
         order = np.argsort(files, kind="stable")
-        for part in np.split(order, np.flatnonzero(np.diff(files[order])) + 1) if len(order) else []:
+        for part in (
+            np.split(order, np.flatnonzero(np.diff(files[order])) + 1) if len(order) else []
+        ):
             if files[part[0]] < 0:
                 out[part] = False if self.dtype == bool else np.nan
                 continue
-            stored = block_files.read_rows(self._index.paths[files[part[0]]], self._name, rows[part])
-            out[part] = stored[:, key[rank]] if isinstance(stored, np.ndarray) and key[rank:] else stored
+            stored = block_files.read_rows(
+                self._index.paths[files[part[0]]], self._name, rows[part]
+            )
+            out[part] = (
+                stored[:, key[rank]] if isinstance(stored, np.ndarray) and key[rank:] else stored
+            )
         return out.reshape(shape)
 
 
@@ -65,4 +71,6 @@ def load(plan: Plan, index: Index) -> xarray.Dataset:
 
 
 def count_diverged(index: Index) -> int:
-    return int(_Stored(index, "diverged", (), np.bool_).read((slice(None),) * index.file.ndim).sum())
+    return int(
+        _Stored(index, "diverged", (), np.bool_).read((slice(None),) * index.file.ndim).sum()
+    )

@@ -19,7 +19,7 @@ def dimension(key: str) -> str:
 
 
 def time_axis(identity: dict[str, Any]) -> tuple[str, Any]:
-    """"step" or "episode", and the number of those at the end of each bin."""
+    """ "step" or "episode", and the number of those at the end of each bin."""
     unit = "step" if "steps" in identity else "episode"
     return unit, bin_edges(identity[f"{unit}s"], identity["bins"])
 
@@ -39,7 +39,9 @@ def learner_bytes(plan: dict[str, Any]) -> int:
     return sum(math.prod(size) * np.dtype(kind).itemsize for size, kind in variables(plan).values())
 
 
-def dataset(plan: dict[str, Any], arrays: dict[str, Any], made_by: dict[str, str]) -> "xarray.Dataset":
+def dataset(
+    plan: dict[str, Any], arrays: dict[str, Any], made_by: dict[str, str]
+) -> "xarray.Dataset":
     import xarray
 
     axes = {dimension(key): values.coordinate(items) for key, items in plan["grid"]}

@@ -33,7 +33,8 @@ def to_plain(value: Any, seen: tuple[int, ...] = ()) -> Any:
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, numbers.Real):
-        return int(value) if value % 1 == 0 and abs(value) < 2**63 else float(value)  # type: ignore[call-overload]
+        number: Any = value
+        return int(number) if abs(number) < 2**64 and number % 1 == 0 else float(number)
     if id(value) in seen:
         return "..."
     inner = functools.partial(to_plain, seen=(*seen, id(value)))
@@ -75,7 +76,10 @@ def _contents(value: Any) -> Any:
         }
         return [_code(value), value.__defaults__, value.__kwdefaults__, used.nonlocals, neighbours]
     if isinstance(value, type):
-        return [value.__qualname__, {k: _code(v) for k, v in vars(value).items() if inspect.isfunction(v)}]
+        return [
+            value.__qualname__,
+            {k: _code(v) for k, v in vars(value).items() if inspect.isfunction(v)},
+        ]
     if isinstance(value, types.ModuleType) or not hasattr(value, "__dict__"):
         return repr(value).split(" at 0x")[0].split(" from '")[0]
     return [type(value), vars(value)]
@@ -93,7 +97,9 @@ def _code(function: types.FunctionType) -> Any:
 
 def label(plain: Any) -> str:
     if isinstance(plain, dict) and "name" in plain:
-        shown = {k: v for k, v in plain.items() if k not in ("name", "fingerprint") and v is not None}
+        shown = {
+            k: v for k, v in plain.items() if k not in ("name", "fingerprint") and v is not None
+        }
         inside = ", ".join(f"{key}={label(item)}" for key, item in sorted(shown.items()))
         return f"{plain['name']}({inside})" if inside else str(plain["name"])
     return str(plain)

@@ -131,7 +131,10 @@ def _run_pickled(payload: bytes, block: Block) -> Results:
 
 
 def _completions(
-    submit: Callable[[int, int], futures.Future[Any]], count: int, width: int, tick: Callable[[], Any]
+    submit: Callable[[int, int], futures.Future[Any]],
+    count: int,
+    width: int,
+    tick: Callable[[], Any],
 ) -> Iterator[tuple[int, int, Any]]:
     """Yields (index, slot, result), with ``width`` tasks out at once, each in a slot of its own."""
     finished: queue.SimpleQueue[futures.Future[Any]] = queue.SimpleQueue()

@@ -1,0 +1,1 @@
+"""The same work, as an expert would write it with other libraries."""

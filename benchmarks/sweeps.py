@@ -1,0 +1,129 @@
+"""Whole sweeps. Our time includes checks, starting workers, recording and building the Dataset."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+import softpg as pg
+from benchmarks.peers import numba_sweeps
+from benchmarks.timing import OURS, Row, race
+from softpg.estimators import NAMES
+from softpg.rollout.opening import Recipe
+
+BOTH, GUARDED = ["reg", "alt"], ["guarded"]
+TABULAR = {"lr": 2.0 ** np.arange(-6, 2), "critic_lr": 2.0 ** np.arange(-4, 1)}
+FEW = {"lr": [2**-5, 2**-3], "critic_lr": [0.1, 0.5]}
+ONE = {"lr": [2**-3], "critic_lr": [0.5]}
+
+Peers = dict[str, Callable[[np.ndarray, int], Any]]
+
+
+def _compare(
+    group: str, case: str, peers: Peers, grid: dict, seeds: int, *arguments: Any, **options: Any
+) -> Row:
+    cells = itertools.product(grid["lr"], grid["critic_lr"], map(NAMES.index, grid["estimator"]))
+    # Shuffled, so that the peer's threads get equal shares of the slow settings.
+    settings = np.random.default_rng(0).permutation(np.repeat([*cells], seeds, axis=0))
+    unit = "steps" if "steps" in options else "episodes"
+    amount, results = options[unit], {}
+
+    def keep(name: str, call: Callable[[], Any]) -> Callable[[], None]:
+        return lambda: results.__setitem__(name, call())
+
+    calls = {OURS: keep(OURS, lambda: pg.sweep(*arguments, grid=grid, seeds=seeds, **options))}
+    for name, peer in peers.items():
+        calls[name] = keep(name, lambda peer=peer: np.asarray(peer(settings, amount)))
+    seconds = race(calls, rounds=3)
+    ours = results.pop(OURS)["reward" if unit == "steps" else "episode_return"].values.mean(-1)
+    for name, sums in results.items() if len(settings) > 1 else ():  # The work must be the same.
+        gap = abs(sums.sum(axis=1).mean() / amount - ours.mean())
+        assert gap < 6 * ours.std() / len(settings) ** 0.5 + 0.01 * abs(ours.mean()), (name, gap)
+    case = f"{len(settings):,} × {amount:,} {'/'.join(grid['estimator'])}{case}"
+    return Row(
+        group, case, seconds, f"{len(settings) * amount / seconds[OURS] / 1e6:.3g} M {unit}/s"
+    )
+
+
+def bandit() -> Iterator[Row]:
+    for group, estimators, grid, seeds, arms, steps in [
+        ("bandit", BOTH, TABULAR, 600, 3, 1000),
+        ("bandit", GUARDED, TABULAR, 150, 3, 10_000),
+        ("bandit", GUARDED, TABULAR, 150, 10, 5000),
+        ("small sweeps", GUARDED, ONE, 30, 3, 100_000),
+        ("small sweeps", GUARDED, ONE, 1, 3, 100_000),
+    ]:
+        means, logits = np.arange(1.0, arms + 1), 10 * np.eye(arms)[0]
+        peers = {"Numba": lambda *run, m=means, z=logits: numba_sweeps.bandit(*run, m, z, 4.0)}
+        yield _compare(
+            group,
+            f", {arms} arms",
+            peers,
+            grid | {"estimator": estimators},
+            seeds,
+            pg.ActorCritic,
+            "softpg/Bandit-v0",
+            params={"logits_init": logits, "critic_init": 4},
+            env_params={"means": means},
+            steps=steps,
+        )
+
+
+def chain() -> Iterator[Row]:
+    peers = {"Numba": lambda *run: numba_sweeps.chain(*run, 3.0, 4.0)}
+    params = {"logits_init": [3, 0], "critic_init": 4, "gamma": 0.9}
+    for estimators, seeds, episodes in [(BOTH, 600, 100), (GUARDED, 150, 1000)]:
+        grid = TABULAR | {"estimator": estimators}
+        yield _compare(
+            "chain",
+            "",
+            peers,
+            grid,
+            seeds,
+            pg.Reinforce,
+            "softpg/Chain-v0",
+            params=params,
+            episodes=episodes,
+        )
+
+
+def tiles() -> Iterator[Row]:
+    for group, name, estimators, grid, seeds, tiling, steps in [
+        ("MountainCar", "MountainCar", BOTH, FEW, 16, {}, 200_000),
+        ("MountainCar", "MountainCar", GUARDED, FEW, 200, {}, 50_000),
+        ("MountainCar", "MountainCar", GUARDED, FEW, 75, {"tiles": 8, "tilings": 16}, 50_000),
+        ("Acrobot", "Acrobot", BOTH, FEW, 16, {}, 100_000),
+        ("Acrobot", "Acrobot", GUARDED, FEW, 50, {"tiles": 3, "tilings": 5}, 50_000),
+        ("small sweeps", "MountainCar", GUARDED, ONE, 30, {}, 100_000),
+    ]:
+        build = numba_sweeps.acrobot if name == "Acrobot" else numba_sweeps.mountain_car
+        model = pg.Tiles(**tiling)
+        yield _compare(
+            group,
+            f", {model.tilings} tilings",
+            {"Numba": build(**tiling)},
+            grid | {"estimator": estimators},
+            seeds,
+            pg.ActorCritic,
+            f"softpg/{name}-v0",
+            params={"gamma": 1, "model": model},
+            steps=steps,
+        )
+
+
+def _table_peer(name: str) -> Peers:
+    mdp = Recipe(name).task.mdp
+    offsets, shape = mdp.table["offsets"][:-1], (mdp.states, mdp.actions, -1)
+    ranks = np.arange(np.diff(offsets).max())
+    places = np.minimum(offsets[:-1, None] + ranks, offsets[1:, None] - 1).reshape(shape)
+    columns = [mdp.table[key][places] for key in ("below", "next_states", "payoffs", "endings")]
+    penalty = np.where(True if mdp.mask is None else mdp.mask, np.zeros(shape[:2]), -1e4)
+    task = mdp.max_episode_steps, np.flatnonzero(mdp.start), *columns, penalty
+    return {"Numba": lambda *run: numba_sweeps.table(*run, *task)}
+
+
+def tables() -> Iterator[Row]:
+    for group, name in [("FrozenLake 8×8", "FrozenLake8x8"), ("Taxi", "Taxi")]:
+        grid = FEW | {"estimator": GUARDED}
+        yield _compare(group, "", _table_peer(name), grid, 150, pg.ActorCritic, name, steps=60_000)
