@@ -3,7 +3,7 @@ file(STRINGS pyproject.toml version_line REGEX "^version = ")
 string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(softpg VERSION ${version} LANGUAGES CXX)
 
-option(SOFTPG_PYTHON "Build the Python module" ${SKBUILD})
+option(SOFTPG_PYTHON "Build the Python module" OFF)
 option(SOFTPG_OPENMP "Use OpenMP if the compiler has it" ON)
 
 if(NOT CMAKE_BUILD_TYPE)

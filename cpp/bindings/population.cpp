@@ -64,6 +64,28 @@ Regress regress(const Buffers& in, const Batch& batch) {
           in.block<bool>("diverged", {batch.learners})};
 }
 
+Optimise optimise(const Buffers& in, const Batch& batch) {
+  const Size height = in.length("weights", 1);
+  const Size width = in.length("weights", 2);
+  const auto first = in.value<Size>("first_column");
+  const auto columns = in.value<Size>("columns");
+  if (first < 0 || columns < 0 || columns > width - first) refuse("the columns are out of range");
+  const auto like_weights = [&](const char* name) { return in.block<double>(name, {batch.learners, height, width}); };
+  return {batch,
+          in.lines<const int32_t>("rows"),
+          height,
+          width,
+          first,
+          columns,
+          like_weights("weights"),
+          like_weights("gradients"),
+          in.has("means") ? like_weights("means") : nullptr,
+          in.has("means") ? like_weights("squares") : nullptr,
+          in.block<double>("states", {batch.learners, height, 3}),
+          in.block<const double>("rates", {batch.learners}),
+          in.block<bool>("diverged", {batch.learners})};
+}
+
 Lines<const double> logits_of(const Buffers& in) {
   const auto logits = in.lines<const double>("logits");
   if (logits.count < 1) refuse("logits must have at least one action");
@@ -93,7 +115,8 @@ Estimate estimate(const Buffers& in, const Batch& batch) {
       in.block<const int32_t>("estimators", {batch.learners}),
       in.has("entropy_bonus") ? in.block<const double>("entropy_bonus", {batch.learners}) : nullptr,
       in.has("log_barrier") ? in.block<const double>("log_barrier", {batch.learners}) : nullptr,
-      in.lines<double>("out", logits.count)};
+      in.has("bonus_weights") ? in.line<const double>("bonus_weights") : nullptr,
+          in.lines<double>("out", logits.count)};
 }
 
 TemporalDifference temporal_difference(const Buffers& in, const Batch& batch) {
@@ -176,6 +199,7 @@ void register_population(py::module_& module) {
   define_kernel(module, "gather", gather);
   define_kernel(module, "scatter", scatter);
   define_kernel(module, "regress", regress);
+  define_kernel(module, "optimise", optimise);
   define_kernel(module, "choose", choose);
   define_kernel(module, "estimate", estimate);
   define_kernel(module, "temporal_difference", temporal_difference);

@@ -16,17 +16,31 @@ double fraction(double value, const char* name) {
   return value;
 }
 
+/// Turns a vector so that it runs along the time axis.
+void along_time(Operand& vector, Shape shape, const Split& split) {
+  std::vector<py::ssize_t> turned(shape.size(), 1);
+  turned[split.axis] = vector.shape()[0];
+  vector.given = vector.array().reshape(turned);
+}
+
 /// One discount per step: in the rewards' shape, or as a vector along the time axis.
 template <class T>
 const T* per_step(Operand& gammas, Shape shape, const Split& split) {
-  if (gammas.shape().size() == 1 && shape.size() > 1) {
-    std::vector<py::ssize_t> along(shape.size(), 1);
-    along[split.axis] = gammas.shape()[0];
-    gammas.given = gammas.array().reshape(along);
-  }
+  if (gammas.shape().size() == 1) along_time(gammas, shape, split);
   const T* values = gammas.match(shape).as<T>();
   std::for_each_n(values, product(shape), [](T gamma) { fraction(gamma, "gamma"); });
   return values;
+}
+
+/// A vector as long as the series runs along time, unless broadcasting could read it otherwise.
+const bool* time_mask(Operand& mask, Shape shape, const Split& split) {
+  if (mask && mask.shape().size() == 1 && mask.shape()[0] == split.length && split.inner > 1) {
+    if (shape.back() == split.length) {
+      refuse("mask could run along time or along the last axis of {}: give it every axis", as_tuple(shape));
+    }
+    along_time(mask, shape, split);
+  }
+  return mask.broadcast(shape).as_flags();
 }
 
 template <class T>
@@ -68,7 +82,7 @@ py::object returns(handle gains, handle here, handle next, handle gamma, handle 
                              next_values.match(shape).as<T>(),
                              terminated.match(shape).as_flags(),
                              truncated.match(shape).as_flags(),
-                             mask.broadcast(shape).as_flags(),
+                             time_mask(mask, shape, split),
                              varies ? per_step<T>(gammas, shape, split) : nullptr,
                              varies ? 1 : fraction(real_number(gamma, "gamma"), "gamma"),
                              lambda.is_none() ? 1 : fraction(real_number(lambda, "lam"), "lam"),

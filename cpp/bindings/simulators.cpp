@@ -15,6 +15,10 @@ Bandit bandit(const Buffers& in) {
 
 Chain chain(const Buffers& in) { return {in.value<Size>("states"), in.value<double>("noise")}; }
 
+DotReacher dot_reacher(const Buffers& in) {
+  return {in.block<const double>("goal", {2}), in.block<const double>("moved_goal", {2}), in.value<double>("move_goal_at")};
+}
+
 /// FiniteMDP has checked the contents, and made them read-only.
 Table table(const Buffers& in) {
   const auto states = in.value<Size>("states");
@@ -80,6 +84,7 @@ void evaluate_policies(const py::kwargs& arguments) {
 void register_simulators(py::module_& module) {
   define_simulator(module, "bandit", bandit);
   define_simulator(module, "chain", chain);
+  define_simulator(module, "dot_reacher", dot_reacher);
   define_simulator(module, "table", table);
   define_simulator(module, "mountain_car", no_options<MountainCar>);
   define_simulator(module, "acrobot", no_options<Acrobot>);

@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 
 from softpg import envs
-from softpg.agents import ActorCritic, Agent, Reinforce
+from softpg.agents import PPO, ActorCritic, Agent, ExactAscent, Reinforce
 from softpg.kernels import (
     entropy,
     gae,
@@ -24,12 +24,15 @@ from softpg.kernels import (
     tabular_update,
 )
 from softpg.mdp import FiniteMDP
-from softpg.models import Linear, Tabular, Tiles
+from softpg.models import MLP, Linear, Tabular, Tiles
 from softpg.rollout import History, train
 from softpg.sweeps import load_results, sweep
 from softpg.version import __version__
 
 __all__ = [
+    "MLP",
+    "PPO",
+    "ExactAscent",
     "ActorCritic",
     "Agent",
     "FiniteMDP",

@@ -12,10 +12,14 @@ from numpy.typing import NDArray
 
 T = TypeVar("T")
 
+# What other libraries and papers call our options.
+_ALIASES = {"learning_rate": "lr", "alpha": "lr", "beta": "critic_lr", "discount": "gamma"}
+
 
 def suggestion(name: object, known: Collection[object]) -> str:
     """A sentence that offers the nearest known name, or nothing."""
     by_lower = {str(option).lower(): option for option in known}
+    by_lower |= {alias: option for alias, option in _ALIASES.items() if option in by_lower}
     close = difflib.get_close_matches(str(name).lower(), by_lower, n=1)
     return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
 

@@ -75,7 +75,8 @@ class ExactCritic(Critic):
         active = samples.batch.active
         return lambda: self._stale.put(owners if active is None else owners[active], True)
 
-    def _current_values(self) -> tuple[Array, int]:
+    def task(self) -> tuple[FiniteMDP, Array]:
+        """The MDP, and for which learners its actions are reversed."""
         if self.mdp is None:
             raise ValueError(
                 'critic="exact" needs a finite MDP: train on an environment that is one, '
@@ -85,11 +86,15 @@ class ExactCritic(Critic):
             swapped = self._swapped_now()[: len(self._stale)]
             self._stale |= swapped != self._swapped
             self._swapped[:] = swapped
+        return self.mdp, self._swapped
+
+    def _current_values(self) -> tuple[Array, int]:
+        mdp, swapped = self.task()
         stale = np.flatnonzero(self._stale)
         if len(stale):
-            self._values[stale] = self._solve(self.mdp, stale, self._swapped[stale])
+            self._values[stale] = self._solve(mdp, stale, swapped[stale])
             self._stale[:] = False
-        return self._values, self.mdp.first_state
+        return self._values, mdp.first_state
 
 
 def temporal_difference(

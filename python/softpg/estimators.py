@@ -8,6 +8,7 @@ import numpy as np
 from softpg import _core, checks, lanes
 from softpg.lanes import Array, Kernel
 from softpg.models import Samples
+from softpg.streams import Dice
 
 Function: TypeAlias = Callable[[Array, Array, Array, Array], Any]
 """A user's estimator: (logits, probs, actions, advantages) to g, with rows as samples."""
@@ -19,7 +20,8 @@ NAMES = ("reg", "alt", "guarded", "natural")  # In the order of the kernels' cod
 class Estimators:
     """Each learner's estimator, and what is added to its gradient."""
 
-    def __init__(self, given: Any, learners: int, entropy: Array, log_barrier: Array) -> None:
+    def __init__(self, given: Any, numbers: dict[str, Array], dice: Dice) -> None:
+        learners = len(dice.words)
         several = isinstance(given, Sequence | np.ndarray) and not isinstance(given, str)
         self.choices: list[Choice] = list(given) if several else [given]
         if several and len(given) != learners:
@@ -35,46 +37,72 @@ class Estimators:
                     choice if callable(choice) else checks.one_of("estimator", choice, NAMES)
                 )
         self.codes = lanes.line(learners, np.int32, [*map(self._known.index, self.choices)])
-        self._entropy = entropy
-        self._log_barrier = log_barrier
+        self._bonuses = {
+            name: numbers[option]
+            for name, option in [("entropy_bonus", "entropy"), ("log_barrier", "log_barrier")]
+            if numbers[option].any()
+        }
+        self._noise = numbers["gradient_noise"] if numbers["gradient_noise"].any() else None
+        self._dice = dice
 
-    def estimator(self, samples: Samples, advantages: Array, out: Array, weighted: bool) -> Kernel:
-        """Binds the step that writes the samples' gradients to ``out`` [actions, samples]."""
-        if len(self._known) == len(NAMES):
-            return self._native(samples, advantages, out, weighted)
-        # With no advantage the kernel gives the bonuses alone, and the function adds the rest.
-        named = lanes.line(samples.batch.samples)
-        native = self._native(samples, named, out, weighted)
-        codes = samples.batch.per_sample(self.codes)
+    def estimator(
+        self,
+        samples: Samples,
+        advantages: Array,
+        out: Array,
+        weights: Array | None,
+        bonus_weights: Array | None,
+    ) -> Kernel:
+        """Binds the step that writes the samples' gradients to ``out`` [actions, samples].
 
-        def estimate() -> None:
-            named[:] = np.where(codes < len(NAMES), advantages, 0)
-            native()
-            usable = np.isfinite(advantages) & np.isfinite(samples.probs).all(axis=0)
-            out[:, ~usable] = np.nan
-            if samples.batch.active is not None:
-                usable &= samples.batch.active
-            for code, function in enumerate(self._known):
-                rows = np.flatnonzero(usable & (codes == code))
-                if callable(function) and len(rows):
-                    gradient = _call(function, samples, advantages, rows).T
-                    out[:, rows] += gradient * samples.weights[rows] if weighted else gradient
-
-        return estimate
-
-    def _native(self, samples: Samples, advantages: Array, out: Array, weighted: bool) -> Kernel:
-        return _core.estimate(
+        Weights, if given, multiply the gradient and what is added to it.
+        """
+        custom = len(self._known) > len(NAMES)
+        # With no advantage the kernel gives the bonuses alone, and a user's function adds the rest.
+        named = lanes.line(samples.batch.samples) if custom else advantages
+        native = _core.estimate(
             batch=samples.batch,
             logits=samples.logits,
             probs=samples.probs,
             actions=samples.actions,
-            advantages=advantages,
-            weights=samples.weights if weighted else None,
+            advantages=named,
+            weights=weights,
+            bonus_weights=bonus_weights,
             estimators=self.codes,
-            entropy_bonus=self._entropy if self._entropy.any() else None,
-            log_barrier=self._log_barrier if self._log_barrier.any() else None,
             out=out,
+            **self._bonuses,
         )
+        if custom:
+            codes = samples.batch.per_sample(self.codes)
+            native = lanes.in_turn(
+                lambda: np.copyto(named, np.where(codes < len(NAMES), advantages, 0)),
+                native,
+                lambda: self._add_custom(samples, codes, advantages, out, weights),
+            )
+        if self._noise is None:
+            return native
+        scale = samples.batch.per_sample(self._noise)
+        return lanes.in_turn(native, lambda: self._add_noise(samples, out, scale, bonus_weights))
+
+    def _add_custom(
+        self, samples: Samples, codes: Array, advantages: Array, out: Array, weights: Array | None
+    ) -> None:
+        usable = np.isfinite(advantages) & np.isfinite(samples.probs).all(axis=0)
+        out[:, ~usable] = np.nan
+        if samples.batch.active is not None:
+            usable &= samples.batch.active
+        for code, function in enumerate(self._known):
+            if callable(function) and len(rows := np.flatnonzero(usable & (codes == code))):
+                gradient = _call(function, samples, advantages, rows).T
+                out[:, rows] += gradient if weights is None else gradient * weights[rows]
+
+    def _add_noise(self, samples: Samples, out: Array, scale: Array, weights: Array | None) -> None:
+        from scipy.special import ndtri
+
+        batch = samples.batch
+        rows = np.arange(batch.samples) if batch.active is None else np.flatnonzero(batch.active)
+        noise = ndtri(self._dice.roll(batch.per_sample(np.arange(batch.learners))[rows], len(out)))
+        out[:, rows] += noise * (scale if weights is None else scale * weights)[rows]
 
 
 def _call(function: Function, samples: Samples, advantages: Array, rows: Array) -> Array:

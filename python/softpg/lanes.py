@@ -1,6 +1,7 @@
 """The buffers that population kernels work on: [lines, samples], with samples along SIMD lanes."""
 
 import math
+import mmap
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,6 +14,7 @@ Kernel: TypeAlias = Callable[[], Any]
 
 CACHE_LINE = 64
 _HUGE_PAGE = 2**21
+_SPARSELY_USED = 2**30  # Most of such a table is never visited, so it gets small pages.
 
 
 class Batch(NamedTuple):
@@ -34,6 +36,9 @@ class Batch(NamedTuple):
 def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
     """Zeros that start on a cache line or, if they are many, on a huge page."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size > _SPARSELY_USED:
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        return np.frombuffer(pages, dtype).reshape(shape)
     # NumPy asks for huge pages from 4 MiB up. Spare pages that are never touched cost nothing.
     boundary, spare = (_HUGE_PAGE, 2 * _HUGE_PAGE) if size > 2**18 else (CACHE_LINE, CACHE_LINE)
     memory = np.zeros(size + spare, np.uint8)

@@ -53,3 +53,19 @@ def spawn(parents: Array, each: int = 1) -> Array:
     parents[:] = _keyed(parents[0], parents[1])
     siblings = np.tile(np.arange(each, dtype=np.uint64), parents.shape[1])
     return _keyed(mix(first, 5), second ^ mix(siblings, 6))
+
+
+class Dice:
+    """A SplitMix64 stream per learner, for draws whose number differs from learner to learner."""
+
+    def __init__(self, parents: Array) -> None:
+        self.words = spawn(parents)[0].copy()
+
+    def roll(self, owners: Array, count: int = 1) -> Array:
+        """[count, samples] numbers in (0, 1). Each sample's owner is no less than the one before."""
+        ranks = np.arange(len(owners)) - np.searchsorted(owners, owners)
+        positions = (ranks * count + np.arange(count)[:, None]).astype(np.uint64)
+        words = mix(self.words[owners] + positions * np.uint64(_GOLDEN))
+        drawn = np.bincount(owners, minlength=len(self.words)) * count
+        self.words += drawn.astype(np.uint64) * np.uint64(_GOLDEN)
+        return ((words >> 12) + 0.5) / 2**52

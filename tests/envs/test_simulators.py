@@ -138,3 +138,20 @@ def test_bad_input():
         gymnasium.make("softpg/Chain-v0", nois=1)
     with pytest.raises(ValueError, match="means"):
         gymnasium.make("softpg/Bandit-v0", means=[])
+
+
+def test_dot_reacher():
+    options = {"goal": (-1, -1), "move_goal_at": 12, "moved_goal": (1, 1)}
+    env = gymnasium.make("softpg/DotReacher-v0", **options).unwrapped
+    env.reset(seed=0)
+
+    def step_from(position, action):
+        env.state = [*position, env.state[2]]
+        return env.step(action)[:3]
+
+    moves = [step_from((0, 0), action)[0] for action in range(9)]
+    assert_allclose(moves, [(x, y) for x in (-0.03, 0, 0.03) for y in (-0.03, 0, 0.03)])
+    assert step_from((-0.91, -0.89), 4)[1:] == (-0.01, False)
+    assert step_from((-0.91, -0.89), 3)[1:] == (-0.01, True)
+    assert [step_from((0.99, 1), 8)[2] for _ in range(2)] == [False, True]
+    assert_array_equal(step_from((0.99, 1), 8)[0], [1, 1])

@@ -84,6 +84,12 @@ def test_a_vector_of_gammas_runs_along_time():
     assert_array_equal(pg.reward_to_go(np.ones((2, 2)), [0.5, 0], axis=0), [[1.5, 1.5], [1, 1]])
 
 
+def test_a_vector_mask_runs_along_time_unless_that_is_ambiguous():
+    assert_array_equal(pg.reward_to_go(np.ones((3, 2)), mask=[1, 0, 1], axis=0).T, [[2, 0, 1]] * 2)
+    with pytest.raises(ValueError, match="give it every axis"):
+        pg.reward_to_go(np.ones((2, 2)), mask=[1, 0], axis=0)
+
+
 def test_threads_do_not_change_the_bits(rng):
     rewards = rng.normal(size=(700, 700))
     for axis in (0, 1):

@@ -63,8 +63,10 @@ def test_the_demo_shows_the_mountain_car_swap(tmp_path, capsys):
     rows = {line.split()[0]: line.split() for line in capsys.readouterr().out.splitlines() if line}
     # An independent implementation's means over 10 seeds, before the swap and at the end.
     for name, before, after in [("reg", -128, -1000), ("alt", -124, -174), ("guarded", -123, -167)]:
-        assert float(rows[name][1]) == pytest.approx(before, abs=8)
-        assert float(rows[name][5]) == pytest.approx(after, abs=25)
+        numbers = np.array([float(word.strip("()")) for word in rows[name][1:] if word != "to"])
+        means, lows, highs = numbers.reshape(2, 3).T
+        # That is three standard errors of the difference between 30 seeds and 10.
+        assert (np.abs(means - [before, after]) <= 1 + 1.5 * (highs - lows)).all()
 
 
 @pytest.mark.parametrize(
@@ -90,3 +92,25 @@ def test_reinforce_learns_cart_pole_with_no_options():
     returns = pg.train(agent, "softpg/CartPole-v0", steps=500_000).mean_return(100)
     assert np.median(returns) > 475
     assert returns.min() > 400
+
+
+@pytest.mark.parametrize("agent", [pg.Reinforce, pg.ActorCritic, pg.PPO])
+@pytest.mark.parametrize("model", [pg.Tabular(), pg.Linear(), pg.MLP()], ids=str)
+def test_every_pairing_learns_the_chain_with_default_step_sizes(agent, model):
+    """The uniform policy is worth 0.26 and the best 0.81."""
+    population = agent(
+        5, 2, model=model, gamma=0.9, learners=9, estimator=["reg", "alt", "guarded"] * 3, seed=0
+    )
+    pg.train(population, "softpg/Chain-v0", steps=3000 if isinstance(model, pg.MLP) else 12_000)
+    probs = np.stack([population.probs([state] * 9) for state in range(5)], axis=1)
+    mdp = gymnasium.make("softpg/Chain-v0").unwrapped.task.mdp
+    assert min(mdp.values(policy, 0.9)[2] for policy in probs) > 0.65
+
+
+@pytest.mark.parametrize(("name", "steps"), [("CartPole-v1", 80_000), ("Acrobot-v1", 80_000)])
+def test_ppo_with_a_network_solves_gymnasiums_tasks(name, steps):
+    env = gymnasium.make_vec(name, 8, vectorization_mode="sync")
+    agent = pg.PPO(env.single_observation_space, env.single_action_space, model=pg.MLP(), seed=0)
+    pg.train(agent, env, steps)
+    agent.frozen = True
+    assert pg.train(agent, env, episodes=40).mean_return() >= env.spec.reward_threshold

@@ -16,7 +16,7 @@ CASES = [
     ("softpg/CartPole-v0", {}),
     (TAXI, {}),
 ]
-each_agent = pytest.mark.parametrize("agent_type", pg.agents.AGENTS.values())
+each_agent = pytest.mark.parametrize("agent_type", [pg.ActorCritic, pg.Reinforce, pg.PPO])
 
 
 def spaces_of(name):

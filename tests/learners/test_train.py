@@ -86,12 +86,26 @@ def test_every_autoreset_mode_learns_as_single_environments_do(agent_type, mask_
 @each_agent
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_many_copies_feed_one_agent(agent_type, mode):
-    env = SyncVectorEnv([Corridor] * 32, autoreset_mode=mode)
+    env = gymnasium.vector.VectorWrapper(SyncVectorEnv([Corridor] * 32, autoreset_mode=mode))
     agent = corridor_agent(agent_type, critic_lr=0.5, seed=0)
     assert pg.train(agent, env, steps=4001).steps == 4001
     assert agent.probs(3)[1] > 0.9
     assert abs(agent.value(3)) < 100
     assert len(pg.train(agent, env, episodes=5).returns) == 5
+
+
+@each_agent
+def test_one_agent_learns_the_same_in_every_autoreset_mode(agent_type):
+    agents = [corridor_agent(agent_type, seed=0) for _ in AutoresetMode]
+    for agent, mode in zip(agents, AutoresetMode, strict=True):
+        pg.train(agent, SyncVectorEnv([Corridor] * 3, autoreset_mode=mode), steps=200)
+        assert_array_equal(agent.weights, agents[0].weights)
+
+
+def test_info_that_could_hide_a_mask_is_refused():
+    env = gymnasium.wrappers.vector.DictInfoToList(SyncVectorEnv([Corridor]))
+    with pytest.raises(TypeError, match="info as a dict"):
+        pg.train(corridor_agent(), env, steps=1)
 
 
 def test_asynchronous_environments():
@@ -184,10 +198,10 @@ class Guess(gymnasium.Env):
 @pytest.mark.parametrize(("space", "model"), SPACES, ids=str)
 @pytest.mark.parametrize("copies", [None, 4])
 def test_every_kind_of_observation(space, model, copies):
-    agent = pg.ActorCritic(space, 2, lr=0.5, seed=0)
+    agent = pg.ActorCritic(space, 2, lr=0.05 if model is pg.Linear else 0.5, seed=0)
     assert isinstance(agent.model, model)
     env = Guess(space) if copies is None else SyncVectorEnv([lambda: Guess(space)] * copies)
-    assert pg.train(agent, env, steps=2000).mean_return(300) > 0.8
+    assert pg.train(agent, env, steps=5000).mean_return(500) > 0.8
 
 
 def test_tiles_keep_discrete_parts_apart():

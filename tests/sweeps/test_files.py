@@ -92,6 +92,9 @@ def test_a_file_may_name_things_in_a_module_beside_it(write, tmp_path):
         ("2_000", "2,000", "line 5"),
         ("[0.03125, 0.125]", "{ from = 0, to = 1, count = 3 }", "above 0"),
         ("[0.03125, 0.125]", "{ from = 1, to = 2 }", "needs count"),
+        ("[0.03125, 0.125]", "{ powers_of = 2, from = 0.001, to = 1 }", "are exponents"),
+        ("lr =", "learning_rate =", "Did you mean 'lr'"),
+        ("0.125", "true", "lr must be a number"),
         ('agent = "ActorCritic"', "", "must name the agent"),
     ],
 )

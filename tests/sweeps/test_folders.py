@@ -10,9 +10,11 @@ import sys
 import time
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 import xarray
+from gymnasium.envs.registration import EnvSpec
 
 import softpg as pg
 from softpg.cli import main
@@ -70,7 +72,27 @@ def test_more_seeds_and_values_run_only_what_is_new(tmp_path):
     assert before.items() < stored(tmp_path).items()
     assert runs_in(tmp_path) == expected["diverged"].size
     assert pg.sweep(**SMALL, grid=GRID, out=tmp_path).identical(pg.sweep(**SMALL, grid=GRID))
-    assert pg.load_results(tmp_path).identical(expected)
+    assert pg.load_results(tmp_path).identical(pg.sweep(**SMALL, grid=GRID))
+    assert pg.load_results(tmp_path, everything=True).identical(expected)
+    pg.sweep(**SMALL, grid=GRID, params={"gamma": 0.99}, out=tmp_path)  # A default, spelt out.
+
+
+def test_an_id_that_is_registered_anew_is_another_experiment(tmp_path, monkeypatch):
+    def run(slippery):
+        entry = "gymnasium.envs.toy_text:FrozenLakeEnv"
+        spec = EnvSpec("Mine-v0", entry, kwargs={"is_slippery": slippery})
+        monkeypatch.setitem(gymnasium.registry, "Mine-v0", spec)
+        pg.sweep(**SMALL | {"env": "Mine-v0"}, out=tmp_path)
+
+    run(True), run(True)
+    with pytest.raises(ValueError, match="different experiment: env is"):
+        run(False)
+
+
+def test_a_sweep_that_fails_at_once_leaves_its_folder_free(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        pg.sweep(**SMALL, params={"estimator": lambda *_: 1 / 0}, out=tmp_path)
+    assert pg.sweep(**SMALL, out=tmp_path).identical(pg.sweep(**SMALL))
 
 
 @pytest.mark.parametrize(

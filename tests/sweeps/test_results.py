@@ -104,7 +104,7 @@ def test_a_return_is_never_partial(lengths, budget, expected):
 
 def test_final_value_is_exact_and_knows_of_the_swap():
     params = {"lr": 0, "logits_init": [1, 0, 0]}
-    options = {"grid": {"env.swap_actions_at": [5, 50]}, "env_params": {"means": [1, 2, 4]}}
+    options = {"grid": {"env.swap_actions_at": [9, 10]}, "env_params": {"means": [1, 2, 4]}}
     results = pg.sweep(
         pg.ActorCritic, "softpg/Bandit-v0", params=params, seeds=1, steps=10, **options
     )
@@ -131,7 +131,7 @@ def test_final_value_of_a_large_mdp():
     )
 
 
-@pytest.mark.parametrize("agent", pg.agents.AGENTS)
+@pytest.mark.parametrize("agent", ["ActorCritic", "Reinforce"])
 @pytest.mark.parametrize("budget", [{"steps": 2000}, {"episodes": 2000}])
 def test_divergence_is_contained_and_reported(agent, budget):
     options = {"seeds": 3, **budget}

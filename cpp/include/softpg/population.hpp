@@ -81,6 +81,25 @@ struct Regress {
   bool* diverged = nullptr;
 };
 
+/// Steps some columns of each row that the batch uses along their summed gradients, once, and
+/// clears those. Rows that it does not use keep still, as does their momentum.
+/// Returns as Scatter does.
+struct Optimise {
+  Batch batch;
+  Lines<const std::int32_t> rows;
+  Size height = 0;
+  Size width = 0;
+  Size first_column = 0;
+  Size columns = 0;
+  double* weights = nullptr;  ///< [learners, height, width], like the next three.
+  double* gradients = nullptr;
+  double* means = nullptr;  ///< Adam's averages. Null for plain ascent.
+  double* squares = nullptr;
+  double* states = nullptr;  ///< [learners, height, 3], which start at 0.
+  const double* rates = nullptr;
+  bool* diverged = nullptr;
+};
+
 /// Softmax, its entropy and one draw from it. Returns 1 if an active sample's policy is NaN.
 struct Choose {
   Batch batch;
@@ -92,7 +111,7 @@ struct Choose {
   std::int32_t* actions = nullptr;
 };
 
-/// weights * (the logit gradient of the advantages, by each learner's own estimator, plus bonuses).
+/// The logit gradient of weights * advantages by each learner's own estimator, plus bonuses.
 struct Estimate {
   /// Beyond the values of Estimator: advantage * e_A / pi_A.
   static constexpr std::int32_t natural = 3;
@@ -105,6 +124,7 @@ struct Estimate {
   const std::int32_t* estimators = nullptr;  ///< Per learner, like the next two.
   const double* entropy_bonus = nullptr;     ///< Adds -tau * pi * (log pi + H). Null for 0.
   const double* log_barrier = nullptr;       ///< Adds lambda * (1 / k - pi). Null for 0.
+  const double* bonus_weights = nullptr;  ///< Per sample. Null for 1.
   Lines<double> out;
 };
 

@@ -16,6 +16,12 @@ struct Chain {
   double noise = 0;
 };
 
+struct DotReacher {
+  const double* goal = nullptr;  ///< Two numbers, like the next.
+  const double* moved_goal = nullptr;
+  double move_goal_at = 0;
+};
+
 struct MountainCar {};
 struct Acrobot {};
 struct CartPole {};

@@ -26,7 +26,8 @@ Size choose(const Choose& job) {
 
 /// Adds both bonuses over the legal actions. log pi + H is z less its mean under pi.
 template <class L>
-void add_bonuses(const Estimate& job, const Across<double, L>& rows, Doubles weight) {
+void add_bonuses(const Estimate& job, const Across<double, L>& rows) {
+  const Doubles weight = job.bonus_weights ? rows.lanes.load(job.bonus_weights) : Doubles(1);
   const auto strength = [&](const double* values) {
     return values ? per_learner(job.batch, rows.lanes, values) * weight : Doubles(0);
   };
@@ -65,7 +66,7 @@ Size estimate_among(const Estimate& job, auto actions) {
     }
     store_gradient(rows, taken, advantage, zero_unless(centred, advantage),
                    [&](Size action) { return lanes.load(job.probs[action]); });
-    if (job.entropy_bonus || job.log_barrier) add_bonuses(job, rows, weight);
+    if (job.entropy_bonus || job.log_barrier) add_bonuses(job, rows);
     return 0;
   });
 }

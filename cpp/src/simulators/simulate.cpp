@@ -4,6 +4,7 @@
 #include "simulators/bandit.hpp"
 #include "simulators/cart_pole.hpp"
 #include "simulators/chain.hpp"
+#include "simulators/dot_reacher.hpp"
 #include "simulators/mountain_car.hpp"
 #include "simulators/table.hpp"
 
@@ -40,6 +41,7 @@ class Stepper {
   void restart(Live ended) {
     Random random(worlds_.streams, lanes_);
     Doubles fresh[Rules::state_size];
+    for (Size i = 0; i < Rules::state_size; ++i) fresh[i] = state_[i];
     Rules::reset(task_, fresh, random);
     random.save(worlds_.streams, lanes_, ended);
     for (Size i = 0; i < Rules::state_size; ++i) state_[i] = select(ended, fresh[i], state_[i]);
@@ -122,5 +124,6 @@ SOFTPG_KERNEL(Simulate<Chain>, simulate)
 SOFTPG_KERNEL(Simulate<MountainCar>, simulate)
 SOFTPG_KERNEL(Simulate<Acrobot>, simulate)
 SOFTPG_KERNEL(Simulate<CartPole>, simulate)
+SOFTPG_KERNEL(Simulate<DotReacher>, simulate)
 SOFTPG_KERNEL(Simulate<Table>, simulate)
 }  // namespace softpg

@@ -1,14 +1,19 @@
-"""Online actor-critic."""
+"""Online actor-critic, with or without eligibility traces."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from softpg import critics, lanes
+from softpg import checks, lanes
 from softpg.agents.agent import Agent
 from softpg.agents.population import Population
 from softpg.agents.track import SOME_UNTERMINATED, Track
+from softpg.agents.trajectories import TERM, Trajectories
 from softpg.lanes import Array, Kernel
+
+# A past step may be dropped from a trace once its eligibility is this low, or it is this far back.
+_FADED = 1e-4
+_LONGEST_TRACE = 10_000
 
 
 class _Online(Track):
@@ -16,15 +21,10 @@ class _Online(Track):
         super().__init__(population, copies)
         directions = lanes.lines(population.choices + 1, copies)
         encode_later, read_later = self.encode_later, self.read_later
-        measure_errors = critics.temporal_difference(
-            self.exchange,
-            self.exchange.rewards,
-            self.discounts,
-            self.now,
-            self.later,
-            directions[-1],
+        measure_errors = self.error_meter(directions[-1])
+        update = lanes.in_turn(
+            self._averager(directions[-1]), self._updater(directions), self.age_weights
         )
-        update = lanes.in_turn(self._updater(directions), self.age_weights)
 
         def learn(events: int) -> None:
             if events & SOME_UNTERMINATED:
@@ -35,11 +35,22 @@ class _Online(Track):
 
         self.learn = learn
 
+    def _averager(self, errors: Array) -> Kernel:
+        """The average reward moves along δ too."""
+        population, active = self.population, self.exchange.active
+
+        def update() -> None:
+            steps = np.where(active & np.isfinite(errors), errors, 0)
+            mean = steps if self.batch.owners is None else steps.mean()
+            population.average_reward += population.numbers["reward_lr"] * mean
+
+        return update if population.options["average_reward"] else lanes.nothing
+
     def _updater(self, directions: Array) -> Kernel:
         now = self.now
         if self.batch.owners is None:
             return self.actor_step(now, directions, with_critic=True)
-        # Summed steps from many copies in one state would overshoot, so the critic's take turns.
+        # Summed steps from many copies in one state would overshoot, so the critic is fitted.
         targets = lanes.line(self.batch.samples)
         return lanes.in_turn(
             lambda: np.add(directions[-1], now.values, out=targets),
@@ -48,11 +59,86 @@ class _Online(Track):
         )
 
 
+class _Traced(_Online):
+    """A trace is kept as the steps that it is made of. So it works with any model, and with an
+    estimator that looks at δ, at a cost in proportion to its length.
+    """
+
+    trajectories: Trajectories
+
+    def _updater(self, directions: Array) -> Kernel:
+        self._errors = directions[-1]
+        self._decays = lanes.line(self.batch.samples)
+        self._lam = self.batch.per_sample(self.population.numbers["lam"])
+        self.trajectories = Trajectories(
+            self.now, lanes.line(self.batch.samples, fill=1), self._decays
+        )
+        return self._update
+
+    def _update(self) -> None:
+        past, chosen = self.trajectories, np.flatnonzero(self.exchange.active)
+        if not len(chosen):
+            return
+        self._decays[:] = self.discounts * self._lam
+        past.append()
+        steps, eligibility = past.recall(chosen)  # Only the newest term is 1, so this is (γλ)^k.
+        past.set_last(chosen, TERM, 0)
+        lengths = past.lengths[chosen]
+        directions = np.empty(steps.outputs.shape)
+        directions[-1] = self._errors[chosen].repeat(lengths) * eligibility
+        newest = np.zeros(len(eligibility))
+        newest[lengths.cumsum() - 1] = self.now.weights[chosen]
+        estimators = self.population.estimators
+        estimators.estimator(steps, directions[-1], directions[:-1], steps.weights, newest)()
+        directions[-1] /= (
+            self.batch.samples // self.batch.learners
+        )  # Copies share the critic's step.
+        self.ascender(steps, directions, with_critic=True)()
+        self._forget(chosen, lengths, eligibility)
+
+    def _forget(self, chosen: Array, lengths: Array, eligibility: Array) -> None:
+        faded = np.add.reduceat(eligibility < _FADED, lengths.cumsum() - lengths)
+        faded = np.maximum(faded, lengths - _LONGEST_TRACE)
+        for index in np.flatnonzero(faded > 4 + lengths // 8):
+            self.trajectories.drop_first(chosen[index], faded[index])
+        over = self.exchange.terminated | self.exchange.truncated | (self._decays == 0)
+        self.trajectories.lengths[over & self.exchange.active] = 0
+
+
 class ActorCritic(Agent):
     """Learns at every step, from δ = r + γ·v(s′) - v(s). Actor and critic both step with it.
 
-    On one state, this is the gradient bandit. ``Agent`` describes the options.
+    On one state, this is the gradient bandit. Beyond the options of ``Agent``:
+
+    Args:
+        lam: The decay of accumulating eligibility traces, for actor and critic alike.
+        average_reward: For tasks that never end: δ = r - r̄ + v(s′) - v(s), with no discount.
+        reward_lr: The step size of the average reward r̄.
     """
 
-    track_type = _Online
-    step_sizes: ClassVar = {"Tabular": (0.2, 0.05), "Tiles": (0.125, 0.5), "Linear": (0.01, 0.01)}
+    step_sizes: ClassVar = {
+        "sgd": {
+            "Tabular": (0.2, 0.05),
+            "Tiles": (0.125, 0.5),
+            "Linear": (0.01, 0.01),
+            "MLP": (0.003, 0.01),
+        },
+        "adam": {
+            "Tabular": (0.01, 0.01),
+            "Tiles": (0.03, 0.3),
+            "Linear": (0.003, 0.01),
+            "MLP": (0.0003, 0.001),
+        },
+    }
+    own_options: ClassVar = {"lam": 0.0, "average_reward": False, "reward_lr": 0.01}
+
+    def new_track(self, copies: int) -> Track:
+        traced = self.population.numbers["lam"].any()
+        return (_Traced if traced else _Online)(self.population, copies)
+
+    def _settle(self, options: dict[str, Any]) -> None:
+        if (
+            checks.flag("average_reward", options["average_reward"])
+            and options["critic"] == "exact"
+        ):
+            raise ValueError('critic="exact" gives discounted values, but average_reward is set')

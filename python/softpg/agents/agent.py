@@ -1,5 +1,6 @@
 """The public face of a population: options, acting, observing and looking inside."""
 
+import abc
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -13,7 +14,7 @@ from softpg.agents.track import Track
 from softpg.estimators import Choice
 from softpg.lanes import Array
 from softpg.mdp import FiniteMDP
-from softpg.models import Model, Samples, Tabular, Tiles, default_model, model_from
+from softpg.models import MLP, Model, Samples, Tabular, Tiles, default_model, model_from
 
 
 class _StepSize:
@@ -29,18 +30,22 @@ class _StepSize:
         agent.population.numbers[self._name][:] = agent.population.per_learner(self._name, value)
 
 
-class Agent:
+class Agent(abc.ABC):
     """One learner or, with ``learners=N``, N independent ones that step together.
 
     Args:
         observation_space: A Gymnasium space, a number of states, or the shape of a real array.
         action_space: A Discrete space, or a number of actions.
-        model: ``Tabular()``, ``Tiles()`` or ``Linear()``. By default, the first that fits.
+        model: ``Tabular()``, ``Tiles()``, ``Linear()`` or ``MLP()``. By default, the first that fits.
         estimator: "reg", "alt", "guarded", "natural", or a function
             ``(logits, probs, actions, advantages) -> g`` with rows as samples.
         lr, critic_lr: Step sizes. The defaults depend on the algorithm and the model.
         gamma: The discount.
         entropy, log_barrier: The strengths of two bonuses that keep the policy from saturating.
+        entropy_in_reward: Whether entropy·H(π) is also added to each reward.
+        gradient_noise: The standard deviation of Gaussian noise on each logit gradient.
+        escort: A power p, for the policy π ∝ |z|^p in place of the softmax.
+        optimizer: "sgd" or "adam". By default, "adam" for an MLP and else "sgd".
         critic: "learned", "fixed", "exact" (needs a finite MDP), or None for no baseline.
         critic_init, logits_init: The value and the logits in every state at the start.
         discount_updates: Whether step t of an episode is weighted by gamma^t.
@@ -51,9 +56,8 @@ class Agent:
         mdp: The task, for an exact critic outside ``train``.
     """
 
-    track_type: ClassVar[type[Track]]
-    step_sizes: ClassVar[Mapping[str, tuple[float, float]]]
-    """The default lr and critic_lr for each model."""
+    step_sizes: ClassVar[Mapping[str, Mapping[str, tuple[float, float]]]]
+    """The default lr and critic_lr for each optimizer and model."""
     own_options: ClassVar[Mapping[str, Any]] = {}
     """The algorithm's further options, with their defaults."""
 
@@ -71,6 +75,10 @@ class Agent:
         gamma: ArrayLike = 0.99,
         entropy: ArrayLike = 0.0,
         log_barrier: ArrayLike = 0.0,
+        gradient_noise: ArrayLike = 0.0,
+        entropy_in_reward: bool = False,
+        escort: float | None = None,
+        optimizer: str | None = None,
         critic: str | None = "learned",
         critic_lr: ArrayLike | None = None,
         critic_init: ArrayLike = 0.0,
@@ -115,30 +123,51 @@ class Agent:
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
-        sizes = {f"step sizes for {model}": pair for model, pair in cls.step_sizes.items()}
+        sizes = {
+            f"step sizes for {model} with {optimizer}": pair
+            for optimizer, pairs in cls.step_sizes.items()
+            for model, pair in pairs.items()
+        }
         return {**(Agent.__init__.__kwdefaults__ or {}), **cls.own_options, **sizes}
 
     def _fill_defaults(self, options: dict[str, Any]) -> None:
         checks.one_of("critic", options["critic"], critics.NAMES)
+        checks.flag("entropy_in_reward", options["entropy_in_reward"])
         if options["discount_updates"] is not None:
             checks.flag("discount_updates", options["discount_updates"])
+        if options["escort"] is not None:
+            options["escort"] = checks.real("escort", options["escort"], 1)
+        if checks.one_of("optimizer", options["optimizer"], ("sgd", "adam", None)) is None:
+            options["optimizer"] = "adam" if isinstance(self.model, MLP) else "sgd"
         self._settle(options)
         options["discount_updates"] = bool(options["discount_updates"])
-        guard = isinstance(self.model, Tabular) and options["critic"] is not None
-        lr, critic_lr = self.step_sizes[type(self.model).__name__]
-        defaults = {"estimator": "guarded" if guard else "reg", "lr": lr, "critic_lr": critic_lr}
+        lr, critic_lr = self.step_sizes[options["optimizer"]][type(self.model).__name__]
+        estimator = "guarded" if self._suits_guard(options) else "reg"
+        defaults = {"estimator": estimator, "lr": lr, "critic_lr": critic_lr}
         options |= {name: value for name, value in defaults.items() if options[name] is None}
 
     def _settle(self, options: dict[str, Any]) -> None:
         """Checks the algorithm's own options, and fills in what depends on them."""
 
+    def _suits_guard(self, options: dict[str, Any]) -> bool:
+        """Whether "guarded" is the default. docs/estimators.md has the evidence."""
+        return (
+            isinstance(self.model, Tabular)
+            and options["critic"] is not None
+            and options["escort"] is None
+        )
+
     def _check_baseline(self) -> None:
-        choices = self.population.estimators.choices
-        if self.population.options["critic"] is None and ("alt" in choices or "guarded" in choices):
+        options, choices = self.population.options, self.population.estimators.choices
+        if "alt" not in choices and "guarded" not in choices:
+            return
+        if options["critic"] is None:
             raise ValueError(
                 'estimator "alt" and "guarded" rely on a baseline, but critic is None. '
                 'For a constant baseline, pass critic="fixed" and critic_init'
             )
+        if options["escort"] is not None:
+            raise ValueError('estimator "alt" and "guarded" are for a softmax, but escort is set')
 
     def attach(self, mdp: FiniteMDP, swapped: Any = None) -> None:
         """Tells an exact critic its task. Other critics need none."""
@@ -211,8 +240,12 @@ class Agent:
         if key is not None and desk.is_done():
             self._spare_desks.append(self._desks.pop(key))
 
+    @abc.abstractmethod
+    def new_track(self, copies: int) -> Track:
+        """The algorithm, bound to buffers for this many episodes at once."""
+
     def _new_desk(self) -> Desk:
-        track = self.track_type(self.population, self.population.size)
+        track = self.new_track(self.population.size)
         return SingleDesk(track) if self.learners is None else PopulationDesk(track)
 
     def probs(self, observation: Any, mask: ArrayLike | None = None) -> Array:
@@ -247,13 +280,18 @@ class Agent:
 
     @property
     def weights(self) -> Array:
-        """A copy of the policy's weights: [features, actions], or [learners, features, actions]."""
+        """A copy of the policy's weights: [features, actions], or an MLP's flat parameters."""
         weights: Array = self._plain(self.population.weights.policy_weights())
         return weights
 
     @property
     def estimator(self) -> Any:
         return self.population.options["estimator"]
+
+    @property
+    def average_reward(self) -> Any:
+        """With ``average_reward=True``, the estimate of the reward per unit of time."""
+        return self._plain(self.population.average_reward.copy())
 
     @property
     def gamma(self) -> Any:

@@ -22,7 +22,7 @@ class Desk(abc.ABC):
         self.exchange = track.exchange
         self.layout = track.population.layout
         self.waiting = np.zeros(track.batch.samples, np.uint8)
-        self.gamma = track.population.numbers["gamma"]
+        self.gamma = track.population.discount
 
     @abc.abstractmethod
     def act(self, observation: Any, mask: Any, active: Any, greedy: bool) -> Any: ...
@@ -76,6 +76,7 @@ class SingleDesk(Desk):
         self._terminated = exchange.terminated.data
         self._truncated = exchange.truncated.data
         self._discount = track.discounts.data
+        self._elapsed: Any = track.elapsed.data
         self._gamma = self.gamma.data
         self._waiting = self.waiting.data
         self._diverged = track.population.weights.diverged.data
@@ -127,9 +128,10 @@ class SingleDesk(Desk):
         self._reward[0] = reward
         self._terminated[0] = terminated
         self._truncated[0] = truncated
+        self._elapsed[0] = elapsed
         self._discount[0] = self._gamma[0] ** elapsed
         if stale:
-            self.track.read()
+            self.track.resume()
         self.track.learn(EVENTS[terminated][truncated])
         self._waiting[0] = IDLE
         if self._diverged[0]:
@@ -210,14 +212,15 @@ class PopulationDesk(Desk):
         exchange.rewards[:] = self._each("reward", reward, active)
         exchange.terminated[:] = terminated = self._flags("terminated", terminated, active)
         exchange.truncated[:] = truncated = self._flags("truncated", truncated, active)
-        self.track.discounts[:] = self._discounts(self._each("elapsed", elapsed, active, 0))
+        self.track.elapsed[:] = np.where(active, self._each("elapsed", elapsed, active, 0), 1)
+        self.track.discounts[:] = self._discounts(self.track.elapsed)
         if observation is not None or (active & ~terminated).any():
             vectors = self.layout.vectors(observation, self._shape, "next_observation", active)
             np.copyto(exchange.reached, vectors.T, where=active)
         exchange.active[:] = learning = active & (self.waiting == SAMPLED) & (not frozen)
         self.track.abandon(active & ~learning)
         if stale:
-            self.track.read()
+            self.track.resume()
         self.track.learn(events_in(terminated & learning, truncated & learning))
         self.waiting[active] = IDLE
 

@@ -9,7 +9,7 @@ from softpg.estimators import Estimators
 from softpg.lanes import Array, Batch, Kernel
 from softpg.mdp import FiniteMDP
 from softpg.models import Model, Samples, Weights
-from softpg.models.linear_map import LinearMap
+from softpg.models import escort
 from softpg.spaces import Layout
 
 # The numeric options, which may differ between learners, and their ranges.
@@ -20,6 +20,10 @@ RANGES = {
     "gamma": (0, 1),
     "entropy": (0, np.inf),
     "log_barrier": (0, np.inf),
+    "gradient_noise": (0, np.inf),
+    "lam": (0, 1),
+    "clip": (0, np.inf),
+    "reward_lr": (0, 1),
 }
 
 # Policies are tabulated for this many (learner, state, action) triples at a time.
@@ -41,14 +45,18 @@ class Population:
         self.numbers = {
             name: self.per_learner(name, options[name]) for name in RANGES if name in options
         }
-        self.estimators = Estimators(
-            options["estimator"], size, self.numbers["entropy"], self.numbers["log_barrier"]
-        )
-        self.weights: Weights = LinearMap(self.coder, self._initial_outputs())
-        self.critic = self._critic(options["critic"])
         self.streams = streams.from_seed(options["seed"], size)
         self.nursery = streams.spawn(self.streams)
         """The parents of further streams, such as those of environments."""
+        self.dice = streams.Dice(self.nursery)
+        self.estimators = Estimators(options["estimator"], self.numbers, self.dice)
+        self.weights = self._weights(model)
+        self.critic = self._critic(options["critic"])
+        self.average_reward = lanes.line(size)
+        self.discount = np.ones(size) if options.get("average_reward") else self.numbers["gamma"]
+        """Per unit of time."""
+        self.shared: dict[int, Any] = {}
+        """What an algorithm keeps across its tracks, by their number of samples."""
 
     @property
     def step_bytes(self) -> int:
@@ -59,11 +67,17 @@ class Population:
         array = checks.reals(name, value, *RANGES[name])
         return lanes.line(self.size, fill=checks.stretched(name, array, (self.size,)))
 
-    def _initial_outputs(self) -> Array:
+    def _weights(self, model: Model) -> Weights:
         logits = checks.reals("logits_init", self.options["logits_init"], -1e300, 1e300)
         logits = checks.stretched("logits_init", logits, (self.size, self.choices))
+        logits -= logits.mean(axis=1, keepdims=True)
+        if (power := self.options["escort"]) is not None:
+            checks.reals("logits_init / escort", logits / power, -700, 700)
+            logits = escort.first_outputs(logits, power)
         values = self.numbers["critic_init"] * (self.options["critic"] is not None)
-        return np.column_stack([logits - logits.mean(axis=1, keepdims=True), values])
+        adam = self.options["optimizer"] == "adam"
+        weights = model.weights(self.coder, np.column_stack([logits, values]), adam, self.dice)
+        return weights if power is None else escort.Escort(weights, power)
 
     def _critic(self, name: str | None) -> critics.Critic:
         if name == "learned":
@@ -75,10 +89,10 @@ class Population:
     def samples(self, batch: Batch) -> Samples:
         return Samples.empty(batch, self.coder, self.choices)
 
-    def reader(self, samples: Samples, observations: Array) -> Kernel:
+    def reader(self, samples: Samples, observations: Array, logits: bool = True) -> Kernel:
         """Binds the step that fills logits and values, for samples whose features are in place."""
         return lanes.in_turn(
-            self.weights.reader(samples), self.critic.valuer(samples, observations)
+            self.weights.reader(samples, logits), self.critic.valuer(samples, observations)
         )
 
     def outputs_at(self, vectors: Array, owners: Array, critic: bool = True) -> Samples:
@@ -89,19 +103,27 @@ class Population:
         (self.reader(samples, observations) if critic else self.weights.reader(samples))()
         return samples
 
+    def at_every_state(
+        self, mdp: FiniteMDP, learners: Array, swapped: Array
+    ) -> tuple[Samples, Array]:
+        """These learners' samples, and their logits [learners, states, actions] in the task's order."""
+        vectors = np.tile(np.arange(mdp.states) + mdp.first_state, len(learners))[:, None]
+        samples = self.outputs_at(vectors, np.repeat(learners, mdp.states), critic=False)
+        logits = samples.logits.T.reshape(len(learners), mdp.states, self.choices)
+        return samples, reversed_where(swapped, logits)
+
     def exact_values(self, mdp: FiniteMDP, learners: Array, swapped: Array) -> Array:
         """[learners, states]: the true values of these learners' policies."""
-        states = np.arange(mdp.states) + mdp.first_state
         values = np.empty((len(learners), mdp.states))
         stride = max(1, _TABLE_ENTRIES // (mdp.states * self.choices))
         for start in range(0, len(learners), stride):
             part = slice(start, start + stride)
-            chosen = learners[part]
-            vectors = np.tile(states, len(chosen))[:, None]
-            samples = self.outputs_at(vectors, np.repeat(chosen, mdp.states), critic=False)
-            logits = samples.logits.T.reshape(len(chosen), mdp.states, self.choices)
-            if swapped[part].any():
-                logits = np.where(swapped[part, None, None], logits[..., ::-1], logits)
+            _, logits = self.at_every_state(mdp, learners[part], swapped[part])
             probs = kernels.softmax(logits, mask=mdp.mask)
-            values[part] = mdp.population_values(probs, self.numbers["gamma"][chosen])
+            values[part] = mdp.population_values(probs, self.numbers["gamma"][learners[part]])
         return values
+
+
+def reversed_where(swapped: Array, tables: Array) -> Array:
+    """[learners, states, actions] tables, with the actions reversed for the ``swapped`` learners."""
+    return np.where(swapped[:, None, None], tables[..., ::-1], tables) if swapped.any() else tables

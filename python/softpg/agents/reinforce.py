@@ -13,6 +13,8 @@ from softpg.lanes import Array
 
 
 class _Episodic(Track):
+    trajectories: Trajectories
+
     def __init__(self, population: Population, copies: int) -> None:
         super().__init__(population, copies)
         self.terms = lanes.line(copies)
@@ -21,7 +23,8 @@ class _Episodic(Track):
 
     def _learn(self, events: int) -> None:
         exchange = self.exchange
-        self.terms[:] = exchange.rewards
+        self.shape_rewards()
+        self.terms[:] = self.rewards
         if events & SOME_TRUNCATED:
             self._bootstrap(exchange.truncated & ~exchange.terminated)
         self.trajectories.append()
@@ -49,17 +52,6 @@ class _Episodic(Track):
         self.actor_step(steps, directions)()
         self.population.critic.fitter(steps, to_go)()
 
-    def abandon(self, samples: Array) -> None:
-        super().abandon(samples)
-        self.trajectories.lengths[samples] = 0
-
-    def bytes_for(self, episode_steps: float) -> int:
-        return int(episode_steps * self.trajectories.step_bytes)
-
-    @property
-    def remembers(self) -> bool:
-        return bool(self.trajectories.lengths.any())
-
 
 class Reinforce(Agent):
     """Learns when an episode ends, from δ_t = G_t - b(s_t), with step t weighted by γ^t.
@@ -69,9 +61,24 @@ class Reinforce(Agent):
     then moves toward each reward-to-go in time order. ``Agent`` describes the other options.
     """
 
-    track_type = _Episodic
-    step_sizes: ClassVar = {"Tabular": (0.1, 0.1), "Tiles": (0.01, 0.1), "Linear": (0.003, 0.001)}
+    step_sizes: ClassVar = {
+        "sgd": {
+            "Tabular": (0.05, 0.1),
+            "Tiles": (0.01, 0.1),
+            "Linear": (0.003, 0.001),
+            "MLP": (0.003, 0.01),
+        },
+        "adam": {
+            "Tabular": (0.03, 0.03),
+            "Tiles": (0.1, 0.3),
+            "Linear": (0.02, 0.1),
+            "MLP": (0.002, 0.01),
+        },
+    }
     own_options: ClassVar = {"returns": "to_go"}
+
+    def new_track(self, copies: int) -> Track:
+        return _Episodic(self.population, copies)
 
     def _settle(self, options: dict[str, Any]) -> None:
         to_go = checks.one_of("returns", options["returns"], ("to_go", "episode")) == "to_go"

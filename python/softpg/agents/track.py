@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from softpg import _core, lanes, streams
+from softpg import _core, critics, lanes, streams
 from softpg.agents.population import Population
+from softpg.agents.trajectories import Trajectories
 from softpg.lanes import Array, Batch, Exchange, Kernel
 from softpg.models import Samples
 
@@ -38,6 +39,9 @@ class Track:
     learn: Callable[[int], None]
     """Learns from the step. Its argument says what happened anywhere, as SOME_* bits."""
 
+    trajectories: Trajectories | None = None
+    """The steps of the episodes under way, if the algorithm keeps them."""
+
     def __init__(self, population: Population, copies: int) -> None:
         self.population = population
         shared = copies != population.size
@@ -50,17 +54,42 @@ class Track:
             batch, population.layout.size, now.actions, population.choices
         )
         self.entropy = lanes.line(copies)
-        self.discounts = lanes.line(copies, fill=batch.per_sample(population.numbers["gamma"]))
+        self.discounts = lanes.line(copies, fill=batch.per_sample(population.discount))
+        self.elapsed = lanes.line(copies, fill=1)
         self.weighted: bool = population.options["discount_updates"]
 
         self.encode = population.coder.encoder(now, exchange.observations)
         self.read = population.reader(now, exchange.observations)
         self.encode_later = population.coder.encoder(later, exchange.reached)
-        self.read_later = population.reader(later, exchange.reached)
+        self.read_later = population.reader(later, exchange.reached, logits=False)
         draws = streams.spawn(population.nursery, copies) if shared else population.streams
         self.decide = self._decider(draws)
         """Draws actions. Returns 1 if some policy is NaN."""
         self.age_weights = self._ager() if self.weighted else lanes.nothing
+        self.rewards, self.shape_rewards = self._shaper()
+        """The rewards to learn from, and the step that makes them from the environment's."""
+
+    def _shaper(self) -> tuple[Array, Kernel]:
+        population, given = self.population, self.exchange.rewards
+        strength = population.numbers["entropy"] * population.options["entropy_in_reward"]
+        if not (strength.any() or population.options.get("average_reward")):
+            return given, lanes.nothing
+        rewards, strength = lanes.line(len(given)), self.batch.per_sample(strength)
+
+        def shape() -> None:
+            expected = self.batch.per_sample(population.average_reward) * self.elapsed
+            rewards[:] = given + strength * self.entropy - expected
+
+        return rewards, shape
+
+    def error_meter(self, out: Array) -> Kernel:
+        """Binds the step that writes δ, once ``later`` has been read."""
+        return lanes.in_turn(
+            self.shape_rewards,
+            critics.temporal_difference(
+                self.exchange, self.rewards, self.discounts, self.now, self.later, out
+            ),
+        )
 
     def _chooser(self, draws: Array, mask: Array | None) -> Kernel:
         return _core.choose(
@@ -93,27 +122,39 @@ class Track:
 
         return decide
 
+    def resume(self) -> None:
+        """Prepares to learn from a decision after others may have been made and learned from."""
+        self.read()
+
     def abandon(self, samples: Array) -> None:
         """Forgets the episodes under way in these samples, given as a mask."""
         self.now.weights[samples] = 1
+        if self.trajectories is not None:
+            self.trajectories.lengths[samples] = 0
 
     def bytes_for(self, episode_steps: float) -> int:
         """What one sample stores of an episode this long."""
-        return 0
+        return 0 if self.trajectories is None else int(episode_steps * self.trajectories.step_bytes)
 
     @property
     def remembers(self) -> bool:
         """Whether an episode under way has left something here that later steps need."""
+        if self.trajectories is not None:
+            return bool(self.trajectories.lengths.any())
         return self.weighted and bool((self.now.weights != 1).any())
 
     def actor_step(self, samples: Samples, directions: Array, with_critic: bool = False) -> Kernel:
         """Binds the update for the advantages in the last line of ``directions``."""
+        weights = samples.weights if self.weighted else None
+        estimate = self.population.estimators.estimator(
+            samples, directions[-1], directions[:-1], weights, weights
+        )
+        return lanes.in_turn(estimate, self.ascender(samples, directions, with_critic))
+
+    def ascender(self, samples: Samples, directions: Array, with_critic: bool = False) -> Kernel:
         population = self.population
         critic_lr = population.critic.rates if with_critic else None
         return lanes.in_turn(
-            population.estimators.estimator(
-                samples, directions[-1], directions[:-1], self.weighted
-            ),
             population.weights.ascender(samples, directions, population.numbers["lr"], critic_lr),
             population.critic.watcher(samples),
         )

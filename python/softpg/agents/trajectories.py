@@ -6,6 +6,8 @@ from softpg import _core, memory
 from softpg.lanes import Array, Batch
 from softpg.models import Samples
 
+TERM, DECAY = 0, 1
+
 
 class Trajectories:
     """Each step is a sample with a term and a decay. It is recalled with the sum
@@ -28,14 +30,22 @@ class Trajectories:
         memory.require(
             samples * (capacity + old) * self.step_bytes,
             f"{samples:,} episode(s) of {capacity:,} steps",
-            "Set a time limit, use fewer learners, or use ActorCritic, which stores no episodes.",
+            "Set a time limit, use fewer learners, or learn from shorter stretches.",
         )
         for name in ("reals", "integers"):
             kept = getattr(self, name)
             grown = np.empty((samples, capacity, kept.shape[2]), kept.dtype)
             grown[:, :old] = kept
             setattr(self, name, grown)
-        self._capacity = capacity
+        self._bind()
+
+    def share(self, other: "Trajectories") -> None:
+        """Appends to another's storage from now on, which must never need to grow."""
+        self.lengths, self.reals, self.integers = other.lengths, other.reals, other.integers
+        self._bind()
+
+    def _bind(self) -> None:
+        self._capacity = self.reals.shape[1]
         self._append = _core.remember(
             terms=self._terms, decays=self._decays, **self._buffers(self._now)
         )
@@ -50,10 +60,22 @@ class Trajectories:
             "lengths": self.lengths,
         }
 
-    def append(self) -> None:
-        """Adds the current step to each active sample's trajectory."""
-        if self._append() == self._capacity:
+    def append(self) -> int:
+        """Adds the current step to each active sample's trajectory, and returns the longest."""
+        longest = self._append()
+        if longest == self._capacity:
             self.reserve(2 * self._capacity + 1)
+        return longest
+
+    def set_last(self, chosen: Array, field: int, value: float) -> None:
+        """Changes the TERM or the DECAY of the latest step of these trajectories."""
+        chosen = chosen[self.lengths[chosen] > 0]
+        self.reals[chosen, self.lengths[chosen] - 1, field] = value
+
+    def drop_first(self, sample: int, count: int) -> None:
+        self.lengths[sample] = kept = self.lengths[sample] - count
+        for array in (self.reals, self.integers):
+            array[sample, :kept] = array[sample, count : count + kept]
 
     def recall(self, chosen: Array) -> tuple[Samples, Array]:
         """The chosen trajectories end to end, and their sums."""

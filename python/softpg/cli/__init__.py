@@ -1,16 +1,27 @@
 """The ``softpg`` command. Each subcommand is a module with ``add_arguments`` and ``run``."""
 
 import argparse
+import re
 import sys
+import sysconfig
+import traceback
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
 import gymnasium
 
-from softpg.cli import demo, info, report, sweep, train
+from softpg.cli import demo, info, paper, report, sweep, train
 from softpg.version import __version__
 
-_COMMANDS = {"demo": demo, "train": train, "sweep": sweep, "report": report, "info": info}
+_COMMANDS = {
+    "demo": demo,
+    "train": train,
+    "sweep": sweep,
+    "report": report,
+    "paper": paper,
+    "info": info,
+}
 _USER_ERRORS = (ValueError, TypeError, OSError, MemoryError, ImportError, RuntimeError)
 
 
@@ -34,8 +45,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("softpg: interrupted", file=sys.stderr)
         return 130
     except (*_USER_ERRORS, gymnasium.error.Error) as error:
-        if options.traceback:
+        if options.traceback or _is_from_users_code(error):
             raise
         print(f"softpg: error: {error}", file=sys.stderr)
         return 1
     return 0
+
+
+def _is_from_users_code(error: BaseException) -> bool:
+    """Such as an environment's. A worker's traceback arrives as text, in the error's cause."""
+    libraries = (
+        *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
+        str(Path(__file__).parents[1]),
+    )
+    files = re.findall(r'File "([^<"]+)"', "".join(traceback.format_exception(error)))
+    return not all(file.startswith(libraries) for file in files)

@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from softpg.sweeps import load_results
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, help="a sweep's results")
@@ -15,6 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--csv", action="store_true", help="also write the tables and every run's score"
     )
+    parser.add_argument(
+        "--everything", action="store_true", help="include the folder's earlier sweeps"
+    )
     parser.add_argument("--pdf", action="store_true", help="also write the figures as PDF")
 
 
@@ -22,7 +27,12 @@ def run(options: argparse.Namespace) -> None:
     from softpg import report
     from softpg.report.study import METRICS, short
 
-    study = report.Study(options.folder, options.metric, options.compare, options.tune)
+    study = report.Study(
+        load_results(options.folder, everything=options.everything),
+        options.metric,
+        options.compare,
+        options.tune,
+    )
     summary = study.summary()
     print(f"Score: the {METRICS[study.metric]}, with its 95% interval.\n")
     for table in (summary, study.differences()):

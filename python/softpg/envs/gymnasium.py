@@ -36,7 +36,7 @@ class _Copies:
         """A seed starts a new run, so it also winds back the clock that ``swap_actions_at`` reads."""
         if seed is not None:
             self.streams[:] = streams.from_seed(seed, self.streams.shape[1])
-            self.simulator.clock[:] = 0
+            self.simulator.clock[:] = self.simulator.state[:] = 0
         self.exchange.active[:] = True
         self.simulator.restart()
 

@@ -32,6 +32,6 @@ class Simulator:
         self.step = bind(restart=False)
         self.restart = bind(restart=True)
 
-    def swapped(self) -> Array:
-        """Where the next action will be reversed."""
-        return self.clock >= self.task.swap_actions_at
+    def swapped(self, ago: int = 0) -> Array:
+        """Where the next action will be reversed, or the one ``ago`` steps before it was."""
+        return self.clock - ago >= self.task.swap_actions_at

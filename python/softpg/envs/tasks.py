@@ -146,6 +146,39 @@ class CartPole(Task):
         self.action_space = spaces.Discrete(2)
 
 
+class DotReacher(Task):
+    """A point in [-1, 1]² with nine moves. It pays 0.01 a step until it is near the goal."""
+
+    kernel = _core.dot_reacher
+    state_size = 3
+    default_limit = 1000
+
+    def __init__(
+        self,
+        goal: ArrayLike = (0, 0),
+        move_goal_at: int | None = None,
+        moved_goal: ArrayLike | None = None,
+    ) -> None:
+        if (move_goal_at is None) != (moved_goal is None):
+            raise ValueError(
+                f"move_goal_at and moved_goal go together, got {move_goal_at} and {moved_goal!r}"
+            )
+        goals = {"goal": goal, "moved_goal": goal if moved_goal is None else moved_goal}
+        self._goals = {
+            name: checks.shaped(name, checks.reals(name, x, -1, 1), (2,))
+            for name, x in goals.items()
+        }
+        self._move_at = (
+            math.inf if move_goal_at is None else checks.whole("move_goal_at", move_goal_at, 0)
+        )
+        self.observation_space = _box([-1, -1], [1, 1])
+        self.action_space = spaces.Discrete(9)
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {**self._goals, "move_goal_at": float(self._move_at)}
+
+
 class Table(Task):
     """Any finite MDP."""
 
@@ -168,5 +201,6 @@ class Table(Task):
 
 
 TASKS: dict[str, type[Task]] = {
-    f"softpg/{task.__name__}-v0": task for task in (Bandit, Chain, MountainCar, Acrobot, CartPole)
+    f"softpg/{task.__name__}-v0": task
+    for task in (Bandit, Chain, MountainCar, Acrobot, CartPole, DotReacher)
 }

@@ -10,11 +10,13 @@ from softpg import checks
 from softpg.models.base import Coder, Model, Samples, Weights
 from softpg.models.grids import Tabular, Tiles, is_bounded
 from softpg.models.linear import Linear
+from softpg.models.mlp import MLP
 from softpg.spaces import Layout
 
-MODELS: dict[str, type[Model]] = {model.__name__: model for model in (Tabular, Tiles, Linear)}
+MODELS: dict[str, type[Model]] = {model.__name__: model for model in (Tabular, Tiles, Linear, MLP)}
 
 __all__ = [
+    "MLP",
     "MODELS",
     "Coder",
     "Linear",

@@ -1,14 +1,18 @@
 """What every model provides, and the samples that it works on."""
 
 import abc
+import contextlib
+import copy
 import dataclasses
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 import numpy as np
 
 from softpg import lanes
 from softpg.lanes import Array, Batch, Kernel
 from softpg.spaces import Layout
+from softpg.streams import Dice
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +52,13 @@ class Samples:
         reals = lanes.lines(2 * choices + 2 + coder.valued * coder.active, batch.samples)
         return cls(batch, reals, lanes.lines(1 + coder.active, batch.samples, np.int32), choices)
 
+    def twin(self) -> "Samples":
+        """The same features, with outputs of its own."""
+        twin = copy.copy(self)
+        twin.outputs = np.zeros(self.outputs.shape)
+        twin.logits, twin.values = twin.outputs[:-1], twin.outputs[-1]
+        return twin
+
 
 class Weights(abc.ABC):
     """A population's parameters. Each method binds a step to the samples' buffers."""
@@ -57,26 +68,37 @@ class Weights(abc.ABC):
     diverged: Array
     """The learners that met a step that was not finite. Their weights no longer change."""
 
+    def training(self) -> AbstractContextManager[object]:
+        """What to hold during a long run."""
+        return contextlib.nullcontext()
+
     @abc.abstractmethod
     def policy_weights(self) -> Array:
         """A copy of the weights behind the logits, with the learner as the first axis."""
 
     @abc.abstractmethod
-    def reader(self, samples: Samples) -> Kernel:
-        """Fills the samples' logits and values from their features."""
+    def reader(self, samples: Samples, logits: bool = True, values: bool = True) -> Kernel:
+        """Fills the samples' logits and values from their features, or at least those asked for."""
 
     @abc.abstractmethod
     def ascender(
-        self, samples: Samples, directions: Array, lr: Array, critic_lr: Array | None
+        self, samples: Samples, directions: Array, lr: Array | None, critic_lr: Array | None
     ) -> Kernel:
         """Steps along [actions + 1, samples] directions in output space, summed per learner.
 
-        The last line is for the value, which stays as it is if ``critic_lr`` is None.
+        The last line is for the value. Where a step size is None, those outputs stay as they are.
         """
 
-    @abc.abstractmethod
     def regressor(self, samples: Samples, targets: Array, critic_lr: Array) -> Kernel:
-        """Moves the value of each sample toward its target."""
+        """Moves the samples' values toward their targets, here by one step on the mean error."""
+        current, directions = samples.twin(), np.zeros(samples.outputs.shape)
+        owners = samples.batch.per_sample(np.arange(samples.batch.learners))
+        counts = np.bincount(owners)[owners]
+        return lanes.in_turn(
+            self.reader(current, logits=False),
+            lambda: np.divide(targets - current.values, counts, out=directions[-1]),
+            self.ascender(samples, directions, None, critic_lr),
+        )
 
 
 class Model(abc.ABC):
@@ -84,3 +106,7 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def coder(self, layout: Layout) -> Coder: ...
+
+    @abc.abstractmethod
+    def weights(self, coder: Coder, initial: Array, adam: bool, dice: Dice) -> Weights:
+        """``initial`` [learners, actions + 1] gives the outputs for every observation at first."""

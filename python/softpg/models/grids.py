@@ -8,7 +8,8 @@ import numpy as np
 
 from softpg import _core, checks
 from softpg.lanes import Array, Kernel
-from softpg.models.base import Coder, Model, Samples
+from softpg.models.base import Coder, Samples
+from softpg.models.linear_map import LinearModel
 from softpg.spaces import Layout
 
 
@@ -44,7 +45,7 @@ class Grids:
 
 
 @dataclasses.dataclass(frozen=True)
-class Tabular(Model):
+class Tabular(LinearModel):
     """A row of logits and a value for each discrete observation."""
 
     def coder(self, layout: Layout) -> Coder:
@@ -60,7 +61,7 @@ class Tabular(Model):
 
 
 @dataclasses.dataclass(frozen=True)
-class Tiles(Model):
+class Tiles(LinearModel):
     """Tile coding: ``tilings`` shifted grids with ``tiles`` cells from ``low`` to ``high``.
 
     ``tiles``, ``low`` and ``high`` are one number, or one for each real number of an observation.

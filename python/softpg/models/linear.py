@@ -9,12 +9,13 @@ from numpy.typing import ArrayLike
 
 from softpg import checks
 from softpg.lanes import Array, Kernel
-from softpg.models.base import Coder, Model, Samples
+from softpg.models.base import Coder, Samples
+from softpg.models.linear_map import LinearModel
 from softpg.spaces import Layout
 
 
 @dataclasses.dataclass(frozen=True)
-class Linear(Model):
+class Linear(LinearModel):
     """Logits and a value that are linear in the observation, with a bias.
 
     Discrete parts are one-hot encoded. ``features``, if given, maps one observation to the vector

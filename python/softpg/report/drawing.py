@@ -60,6 +60,9 @@ def band(axes: Axes, x: Array, runs: Array, name: str, index: int, **line: Any) 
     mean, low, high = interval(runs)
     line = {"label": name, "marker": "o" if len(x) == 1 else "", "markersize": 4} | line
     line.setdefault("linestyle", (0, (4, 2)) if name == "guarded" else "-")  # It often lies on ALT.
+    line.setdefault(
+        "linewidth", 2.6 if name == "reg" else 1.5
+    )  # So it shows where others cover it.
     axes.plot(x, mean, color=colour(name, index), **line)
     axes.fill_between(x, low, high, color=colour(name, index), alpha=0.2, linewidth=0)
 

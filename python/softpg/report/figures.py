@@ -11,6 +11,7 @@ from softpg.report.intervals import interval
 from softpg.report.study import Entry, Place, Study
 
 _MOST_RUNS_DRAWN = 30
+_BADGE = {"facecolor": "white", "edgecolor": "none", "pad": 1.5}
 
 
 def figures(study: Study, condition: Place | None = None) -> dict[str, Figure]:
@@ -79,22 +80,12 @@ def _single_runs(study: Study, entries: list[Entry]) -> Figure:
     return figure
 
 
-def _through_best(study: Study, entry: Entry, *keys: str) -> tuple[Array, Array]:
-    """Scores and failures, [seeds, *keys], with the other tuned keys at their best."""
-    place = entry.place | {key: index for key, index in entry.best.items() if key not in keys}
-    scores, failed = (
-        array.isel(place).sortby(list(keys)).transpose("seed", *keys).values
-        for array in (study.scores, study.failed)
-    )
-    return scores, failed
-
-
 def _sensitivity(study: Study, entries: list[Entry], keys: list[str]) -> Figure:
     figure, panels = drawing.panels(len(keys), sharey=True)
     for axes, key in zip(panels, keys, strict=True):
         positions = drawing.label_values(axes, key, np.sort(study.results[key].values))
         for index, entry in enumerate(entries):
-            scores, failed = _through_best(study, entry, key)
+            scores, failed = study.through_best(entry, key)
             drawing.band(axes, positions, scores, entry.name, index, marker="o")
             some = failed.any(axis=0)
             axes.scatter(
@@ -107,7 +98,7 @@ def _sensitivity(study: Study, entries: list[Entry], keys: list[str]) -> Figure:
 
 def _heat_maps(study: Study, entries: list[Entry], across: str, up: str) -> Figure:
     figure, panels = drawing.panels(len(entries), sharey=True)
-    grids = [_through_best(study, entry, up, across) for entry in entries]
+    grids = [study.through_best(entry, up, across) for entry in entries]
     means = np.ma.masked_invalid([scores.mean(axis=0) for scores, _ in grids])
     low, high = (means.min(), means.max()) if means.count() else (0, 1)
     for axes, entry, mean, (_, failed) in zip(panels, entries, means, grids, strict=True):
@@ -116,7 +107,16 @@ def _heat_maps(study: Study, entries: list[Entry], across: str, up: str) -> Figu
             drawing.label_cells(axis, key, np.sort(study.results[key].values))
         for row, column in np.argwhere(failed.any(axis=0)):
             count = str(failed[:, row, column].sum())
-            axes.text(column, row, count, ha="center", va="center", color="#FF3030", fontsize=8)
+            axes.text(
+                column,
+                row,
+                count,
+                ha="center",
+                va="center",
+                color="#B00000",
+                fontsize=8,
+                bbox=_BADGE,
+            )
         axes.set_title(entry.name)
         axes.grid(visible=False)
         axes.label_outer()

@@ -5,10 +5,12 @@ import html
 import itertools
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas
 
 from softpg import files
@@ -56,6 +58,10 @@ def write(
     for name, table in ({**tables, "runs": study.runs()} if csv else {}).items():
         with files.atomically(folder / f"{name}.csv") as path:
             _inert(table).to_csv(path, index=False, encoding="utf-8-sig")
+    for name in _CAPTIONS:  # An earlier analysis may have drawn more.
+        for path in folder.iterdir():
+            if re.fullmatch(rf"{name}(-\d+)?\.(png|pdf)", path.name):
+                path.unlink()
     parts = [*_head(study, tables), *_figures(study, folder, pdf), *_method(study)]
     with files.atomically(folder / "report.html") as path:
         path.write_text("\n".join(parts), encoding="utf-8")
@@ -113,13 +119,16 @@ def _figures(study: Study, folder: Path, pdf: bool) -> Iterator[str]:
                 drawing.save(figure, target)
             image = base64.b64encode(path.read_bytes()).decode()
             yield f'<figure><img alt="{name}" src="data:image/png;base64,{image}">'
-            yield _tag("figcaption", _CAPTIONS[name]) + "</figure>"
+            yield _tag("figcaption", f"{_CAPTIONS[name]} ({path.name})") + "</figure>"
     if next(conditions, None) is not None:
         yield _tag("p", f"Only the first {_MOST_CONDITIONS_DRAWN} conditions are drawn.")
 
 
 def _method(study: Study) -> Iterator[str]:
     record = {**study.results.attrs, "experiment": _experiment(study)}
+    record["seeds"] = np.array2string(
+        study.results["seed"].values, 10**6, threshold=40, separator=", "
+    )
     record["grid"] = {key: study.results[key].values.tolist() for key in study.keys}
     lines = [
         f"{key}: {json.dumps(item, ensure_ascii=False, default=str)}"

@@ -31,6 +31,7 @@ _TUNED = (
     "log_barrier",
     "escort",
     "gradient_noise",
+    "reward_lr",
 )
 _BYTES_AT_ONCE = 2**26
 
@@ -134,8 +135,9 @@ class Study:
         self.failed = results["diverged"].compute() | ~np.isfinite(raw)
         if unscored := int((self.failed & ~results["diverged"]).sum()):
             self.notices.append(
-                f"{unscored:,} runs have no {self.metric}, as their episodes never end. They count "
-                'as diverged. For a task that never ends, use the metric "mean_reward".'
+                f"{unscored:,} runs did not diverge but have no {self.metric}, as no episode "
+                "ended. They are treated and counted as diverged. Use more steps or, for a task "
+                'that never ends, the metric "mean_reward".'
             )
         sound = raw.where(~self.failed)
         worst = sound.fillna(np.inf).min([key for key in raw.dims if key not in self.conditions])
@@ -174,6 +176,15 @@ class Study:
             .transpose("seed", ...)
             .values
         )
+
+    def through_best(self, entry: Entry, *keys: str) -> tuple[Array, Array]:
+        """Scores and failures, [seeds, *keys], with the other tuned keys at their best."""
+        place = entry.place | {key: index for key, index in entry.best.items() if key not in keys}
+        scores, failed = (
+            array.isel(place).sortby(list(keys)).transpose("seed", *keys).values
+            for array in (self.scores, self.failed)
+        )
+        return scores, failed
 
     def edges(self, entry: Entry) -> list[str]:
         """The tuned keys whose best value is at an end of the grid, where a better may lie beyond."""

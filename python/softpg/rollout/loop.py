@@ -43,7 +43,7 @@ def begin(agent: Agent, source: Source) -> Track:
         if mdp is None:
             raise ValueError('critic="exact" needs a finite MDP, and env is not known to be one')
         agent.attach(mdp, source.swapped)
-    track = agent.track_type(population, source.copies)
+    track = agent.new_track(source.copies)
     source.start(
         track.exchange, streams.spawn(population.nursery, source.copies // population.size)
     )
@@ -65,7 +65,8 @@ def run(
     steps = 1
     while running.any():
         started = time.perf_counter()
-        with np.errstate(all="ignore"):  # A diverged learner is flagged, not warned about.
+        # A diverged learner is flagged, not warned about.
+        with np.errstate(all="ignore"), track.population.weights.training():
             for _ in range(steps):
                 if prepare is not None:
                     prepare()

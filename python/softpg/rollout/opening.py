@@ -31,6 +31,13 @@ class Recipe:
         self.is_batched = self.task is not None or self._vectorised
         self.time_limit = math.inf if self.task is None else self.task.max_episode_steps
 
+    @property
+    def identity(self) -> Any:
+        """What the environment is. Any id but ours may be registered anew with another meaning."""
+        return (
+            self._env.id if isinstance(self._env, EnvSpec) and self._env.id in TASKS else self._env
+        )
+
     def _native_task(self) -> Task | None:
         env, options = self._env, self._options
         if isinstance(env, FiniteMDP):
@@ -40,7 +47,10 @@ class Recipe:
         if not (isinstance(env, EnvSpec) and "gymnasium.envs.toy_text" in str(env.entry_point)):
             return None
         own = {name: value for name, value in options.items() if name != "swap_actions_at"}
-        made = _make(env, own)
+        try:
+            made = _make(env, own)
+        except KeyError as error:
+            raise ValueError(f"{env.id} does not know {error}, in env_params {own}") from None
         if not is_fully_described(made):
             return None
         swap = options.get("swap_actions_at")

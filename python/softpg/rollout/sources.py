@@ -1,7 +1,7 @@
 """Sources of experience: environments of every kind, behind one interface."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,8 +36,8 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def mdp(self) -> FiniteMDP | None: ...
 
-    def swapped(self) -> Array:
-        """Where the order of the actions is now reversed."""
+    def swapped(self, ago: int = 0) -> Array:
+        """Where the order of the actions is reversed for the next step, or was ``ago`` before."""
         return np.zeros(self.copies, bool)
 
     def close(self) -> None:  # noqa: B027
@@ -59,8 +59,8 @@ class NativeSource(Source):
     def mdp(self) -> FiniteMDP | None:
         return self.task.mdp
 
-    def swapped(self) -> Array:
-        return self._simulator.swapped()
+    def swapped(self, ago: int = 0) -> Array:
+        return self._simulator.swapped(ago)
 
 
 class _Foreign(Source):
@@ -90,11 +90,11 @@ class _Foreign(Source):
         has_table = hasattr(env.unwrapped, "P") and hasattr(env.unwrapped, "initial_state_distrib")
         return FiniteMDP.from_gymnasium(env) if has_table and not beyond_table(env) else None
 
-    def swapped(self) -> Array:
+    def swapped(self, ago: int = 0) -> Array:
         found = [getattr(env.unwrapped, "simulator", None) for env in self._singles or self._envs]
         if all(isinstance(simulator, Simulator) for simulator in found):
-            return np.concatenate([simulator.swapped() for simulator in found])  # type: ignore[union-attr]
-        return super().swapped()
+            return np.concatenate([simulator.swapped(ago) for simulator in found])  # type: ignore[union-attr]
+        return super().swapped(ago)
 
     def close(self) -> None:
         for env in self._envs:
@@ -172,6 +172,12 @@ class VectorSource(_Foreign):
         self.prepare = self._prepare
 
     def _reset(self, seeds: list[int]) -> None:
+        feeds_one = self._exchange.batch.owners is not None
+        bare = type(self._env) in (SyncVectorEnv, AsyncVectorEnv)
+        if feeds_one and bare and self._mode is AutoresetMode.NEXT_STEP:
+            # A copy that sat out a call would reorder what the one learner sees. These two can be
+            # reset early instead, which a wrapper might not survive.
+            self._mode = AutoresetMode.DISABLED
         self.running = self._exchange.active.copy()
         self._resetting = np.zeros(self.copies, bool)
         seed = seeds[0] if self.shares_stream else seeds
@@ -191,6 +197,10 @@ class VectorSource(_Foreign):
     def _present(self, observations: Any, info: dict[str, Any], used: Array) -> None:
         """Takes the observations and masks that the ``used`` copies will act on."""
         exchange = self._exchange
+        if not isinstance(info, Mapping):
+            raise TypeError(
+                f"env must give its info as a dict, which may hold masks; got {type(info).__name__}"
+            )
         self._write(exchange.observations, observations, used)
         if exchange.masked:
             exchange.mask[:, used] = True

@@ -85,14 +85,15 @@ def sweep(
     return dataset
 
 
-def load_results(folder: str | os.PathLike[str]) -> "xarray.Dataset":
-    """Everything that sweeps have put in a folder. Large variables are read as they are used.
+def load_results(folder: str | os.PathLike[str], *, everything: bool = False) -> "xarray.Dataset":
+    """The results of the latest sweep into a folder. Large variables are read as they are used.
 
+    ``everything`` spans the seeds and grid values of its earlier sweeps too.
     If some runs have not finished, their values are NaN, and the variable ``finished`` marks the
     rest.
     """
     stored = Folder(folder)
-    dataset = _load(stored, stored.whole_plan())
+    dataset = _load(stored, stored.whole_plan() if everything else stored.latest_plan())
     if "finished" in dataset:
         missing, runs = int((~dataset["finished"]).sum()), dataset["finished"].size
         warnings.warn(f"{missing:,} of {runs:,} runs in {folder} have not finished", stacklevel=2)
@@ -153,8 +154,8 @@ def run_into(
 ) -> int:
     """Runs what the folder lacks, and returns how many runs that was."""
     wanted = missing_from(folder, experiment, shard)
-    folder.adopt(experiment.plan)
-    _run(experiment, wanted, folder, executor, progress)
+    with folder.adopting(experiment.plan):
+        _run(experiment, wanted, folder, executor, progress)
     return int(wanted.sum())
 
 
@@ -182,7 +183,7 @@ def _run(
 
         if executor is None:
             quick = work * (1 if budget.unit == "step" else 100) < _WORTH_FORKING
-            native = all(group.recipe.task is not None for group in experiment.groups)
+            native = all(group.recipe.task and not group.is_neural for group in experiment.groups)
             count = 1 if quick and native else workers.local_workers()
             workers.run_locally(
                 experiment, blocks.cut(experiment, wanted, count), sink, count, report

@@ -19,6 +19,7 @@ Report: TypeAlias = Callable[[float], object]
 # the Python between kernels over the most learners.
 _CACHE_BYTES = 3 * 2**18
 _MEMORY_BYTES = 2**28
+_NEURAL_BYTES = 2**24
 _FOREIGN_COPIES = 16
 
 # An environment with one stream for all copies always runs these seeds together: 0-63, 64-127, ...
@@ -36,6 +37,8 @@ def block_size(experiment: Experiment, group: Group) -> int:
         return _SEEDS_PER_STREAM
     if not group.recipe.is_batched:
         return _FOREIGN_COPIES
+    if group.is_neural:  # Each PyTorch call costs so much that the cache matters less.
+        return max(1, _NEURAL_BYTES // learner_bytes(experiment, group))
     touched = group.step_bytes + min(group.weight_bytes, group.step_bytes)
     fitting = _MEMORY_BYTES // learner_bytes(experiment, group)
     return max(1, min(max(64, _CACHE_BYTES // touched), fitting))
@@ -126,7 +129,7 @@ def _run(
             out["final_value"][:] = np.nan
         if (mdp := source.mdp()) is not None:
             sound = np.flatnonzero(~out["diverged"])
-            values = agent.population.exact_values(mdp, sound, source.swapped()[sound])
+            values = agent.population.exact_values(mdp, sound, source.swapped(ago=1)[sound])
             starts = np.flatnonzero(mdp.start)
             # A running sum has one order whatever the block's shape, which sum() does not.
             out["final_value"][sound] = (values[:, starts] * mdp.start[starts]).cumsum(1)[:, -1]

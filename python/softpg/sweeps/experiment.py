@@ -14,7 +14,7 @@ from softpg import checks, memory
 from softpg.agents import AGENTS, Agent
 from softpg.agents.population import RANGES
 from softpg.lanes import Array
-from softpg.models import model_from
+from softpg.models import MLP, model_from
 from softpg.rollout import loop
 from softpg.rollout.opening import Recipe
 from softpg.rollout.recorders import bin_edges
@@ -37,6 +37,7 @@ class Group:
     weight_bytes: int = 0
     episode_bytes: int = 0
     is_finite: bool = False
+    is_neural: bool = False
     shares_stream: bool = False
     """Whether the environment has one random stream for all of its copies."""
 
@@ -58,7 +59,7 @@ class Experiment:
         bins: int = 100,
     ) -> None:
         self.agent = _agent_class(agent)
-        self.env = env
+        self._env = env
         self.params = {key: _option(key, item) for key, item in _table("params", params).items()}
         self.env_params = _table("env_params", env_params)
         self.grid = {key: _axis(key, items) for key, items in _table("grid", grid).items()}
@@ -103,12 +104,12 @@ class Experiment:
                 i for key, i in zip(self.grid, place, strict=True) if key.startswith("env.")
             )
             if task not in recipes:
-                recipes[task] = Recipe(self.env, self.env_params | _within("env", chosen))
+                recipes[task] = Recipe(self._env, self.env_params | _within("env", chosen))
             options = self.params | {key: item for key, item in chosen.items() if "." not in key}
             if changes := _within("model", chosen):
                 if options.get("model") is None:
                     raise ValueError(
-                        f"the grid varies model.{min(changes)}, so a model must be named"
+                        f'the grid varies model.{min(changes)}, so name the model in params, as model="Tiles"'
                     )
                 options["model"] = model_from(options["model"], changes)
             yield Group(place, recipes[task], options)
@@ -127,6 +128,7 @@ class Experiment:
             source.close()
         group.step_bytes = agent.population.step_bytes
         group.weight_bytes = agent.population.weights.bytes_per_learner
+        group.is_neural = isinstance(agent.model, MLP)
         group.episode_bytes = track.bytes_for(min(group.recipe.time_limit, 1000))
         return group
 
@@ -157,8 +159,12 @@ class Experiment:
         """All of it in plain values. Plans with one ``identity`` may share a folder."""
         identity = {
             "agent": self.agent.__name__ if self.agent in AGENTS.values() else self.agent,
-            "env": self.env,
-            "params": self.params,
+            "env": self.groups[0].recipe.identity,
+            "params": {
+                key: item
+                for key, item in self.params.items()
+                if values.to_plain(item) != values.to_plain(self.agent.defaults()[key])
+            },
             "env_params": self.env_params,
             "grid_keys": sorted(self.grid),
             f"{self.budget.unit}s": self.budget.amount,
@@ -206,6 +212,8 @@ def _option(key: str, value: Any) -> Any:
         return None
     if key == "model":
         return model_from(value)
+    if key in RANGES and isinstance(value, bool):
+        raise TypeError(f"{key} must be a number, got {value}")
     if key in RANGES:
         return checks.real(key, value, *RANGES[key])
     if key == "logits_init" and checks.reals(key, value).ndim > 1:

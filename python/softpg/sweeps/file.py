@@ -76,12 +76,13 @@ def _log_range(name: str, given: dict[str, Any]) -> list[float]:
         base, step = (
             checks.real(f"{name}.{key}", given[key], 1e-9) for key in ("powers_of", "step")
         )
-        count = checks.whole(
-            f"the length of {name}",
-            abs(last - first) / step * (1 + 1e-12) // 1 + 1,
-            1,
-            _MOST_VALUES,
-        )
+        strides = round(abs(last - first) / step, 9)
+        if strides % 1:
+            raise ValueError(
+                f"in {name}, from and to are exponents, and must be a whole number of steps "
+                f"apart; got {first:g} and {last:g} with step {step:g}"
+            )
+        count = checks.whole(f"the length of {name}", strides + 1, 1, _MOST_VALUES)
         with np.errstate(over="ignore"):
             numbers = base ** (first + np.sign(last - first) * step * np.arange(count))
     elif min(first, last) <= 0:

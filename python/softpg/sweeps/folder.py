@@ -1,7 +1,7 @@
 """A folder of results: the plans that were run into it, and their finished blocks.
 
-Every file is written atomically under a name that follows from its contents, and none is changed
-afterwards. So any number of processes can share a folder, with no locks.
+Plans and blocks are written atomically under names that follow from their contents, and never
+changed. So any number of processes can share a folder, with no locks.
 """
 
 import contextlib
@@ -9,6 +9,7 @@ import json
 import math
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -53,8 +54,22 @@ class Folder:
                     "folder. Only seeds and the values in the grid may change within one"
                 )
 
-    def adopt(self, plan: Plan) -> None:
-        """Makes this the folder for the plan's results."""
+    @contextlib.contextmanager
+    def adopting(self, plan: Plan) -> Iterator[None]:
+        """Makes this the folder for the plan's results. A sweep that fails at once leaves it free."""
+        self._plan = plan
+        path = self._register(plan)
+        self._sweep_up()
+        try:
+            yield
+        except BaseException:
+            if not self._block_paths():
+                path.unlink(missing_ok=True)
+            raise
+        if not path.exists():  # Another process with this plan has failed.
+            self._register(plan)
+
+    def _register(self, plan: Plan) -> Path:
         self.check(plan)
         self._blocks.mkdir(parents=True, exist_ok=True)
         path = self.path / f"plan-{values.digest(plan)}.json"
@@ -66,11 +81,28 @@ class Folder:
             except ValueError:
                 path.unlink(missing_ok=True)
                 raise
-        self._plan = plan
+        if self._latest_name() != path.name:
+            with files.atomically(self.path / "latest") as temporary:
+                temporary.write_text(path.name)
+        return path
+
+    def _sweep_up(self) -> None:
         for partial in self._blocks.glob(f".*{files.PARTIAL}"):
             with contextlib.suppress(FileNotFoundError):
                 if time.time() - partial.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
                     partial.unlink()
+
+    def _block_paths(self) -> list[Path]:
+        return sorted(self._blocks.glob("[!.]*.nc"))
+
+    def _latest_name(self) -> str | None:
+        pointer = self.path / "latest"
+        return pointer.read_text(errors="replace") if pointer.exists() else None
+
+    def latest_plan(self) -> Plan:
+        name = self._latest_name()
+        paths = [path for path in self.path.glob("plan-*.json") if path.name == name]
+        return _read_plan(paths[0]) if paths else self.whole_plan()
 
     def accept(self, block: Block, arrays: Results, /) -> None:
         block_files.write(self._blocks, self._plan, block.learners, arrays)
@@ -95,7 +127,7 @@ class Folder:
         shape, identity = results.shape(plan), values.text(plan["identity"])
         file, row = np.full(shape, -1, np.int32), np.zeros(shape, np.int32)
         places = _Places(plan)
-        paths, makers = sorted(self._blocks.glob("[!.]*.nc")), []
+        paths, makers = self._block_paths(), []
         for number, path in enumerate(paths):
             header = block_files.read_header(path)
             if header.identity != identity:

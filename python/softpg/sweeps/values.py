@@ -11,11 +11,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from softpg.lanes import Array
 from softpg.mdp import FiniteMDP
 from softpg.models import Model
+
+# Their code is known by name. It is not the user's to change, and an upgrade may reword it.
+_LIBRARIES = ("gymnasium.", "softpg.", "builtins.", "typing.", "abc.")
+_CONSTANT = str | numbers.Real | tuple | np.ndarray
 
 
 def text(plain: object) -> str:
@@ -50,7 +54,9 @@ def to_plain(value: Any, seen: tuple[int, ...] = ()) -> Any:
         return sorted(map(inner, value), key=text)
     if isinstance(value, Model) and dataclasses.is_dataclass(value):
         return {"name": type(value).__name__, **inner(vars(value))}
-    name = getattr(value, "__name__", type(value).__name__)
+    name = (
+        value.id if isinstance(value, EnvSpec) else getattr(value, "__name__", type(value).__name__)
+    )
     return {"name": name, "fingerprint": digest(inner(_contents(value)))}
 
 
@@ -59,7 +65,10 @@ def _contents(value: Any) -> Any:
     if isinstance(value, FiniteMDP):
         return [value.table, value.noise, value.max_episode_steps]
     if isinstance(value, EnvSpec):
-        return [value.id, value.entry_point, value.kwargs, value.max_episode_steps]
+        maker = value.entry_point
+        if isinstance(maker, str) and not maker.startswith(_LIBRARIES):
+            maker = load_env_creator(maker)
+        return [maker, value.kwargs, value.max_episode_steps, value.additional_wrappers]
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, types.MethodType):
@@ -71,14 +80,17 @@ def _contents(value: Any) -> Any:
         neighbours = {
             name: item
             for name, item in used.globals.items()
-            if isinstance(item, str | numbers.Real | tuple | np.ndarray)
-            or getattr(item, "__module__", None) == value.__module__
+            if isinstance(item, _CONSTANT) or getattr(item, "__module__", None) == value.__module__
         }
         return [_code(value), value.__defaults__, value.__kwdefaults__, used.nonlocals, neighbours]
     if isinstance(value, type):
-        return [
-            value.__qualname__,
-            {k: _code(v) for k, v in vars(value).items() if inspect.isfunction(v)},
+        own = [base for base in value.__mro__ if not f"{base.__module__}.".startswith(_LIBRARIES)]
+        members = [(key, item) for base in own for key, item in vars(base).items()]
+        return [value.__qualname__] + [
+            (key, item)
+            for key, item in members
+            if inspect.isfunction(item)
+            or (isinstance(item, _CONSTANT) and not key.startswith("__"))
         ]
     if isinstance(value, types.ModuleType) or not hasattr(value, "__dict__"):
         return repr(value).split(" at 0x")[0].split(" from '")[0]

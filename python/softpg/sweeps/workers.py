@@ -13,6 +13,7 @@ import os
 import pickle
 import queue
 import signal
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -195,6 +196,8 @@ def _start_worker(task: Callable[[int, int], None], lifeline: int, parents_end: 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_leave_with_parent, args=(lifeline,), daemon=True).start()
     kernels.set_num_threads(1)
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(1)
 
 
 def _leave_with_parent(lifeline: int) -> None:

@@ -1,0 +1,41 @@
+"""Steps along summed gradients, by Adam or plainly."""
+
+from softpg import _core, lanes, memory
+from softpg.lanes import Array, Batch, Kernel
+
+
+class Optimiser:
+    """For [learners, rows, columns] weights. Each of ``parts``, a range of columns, steps alone.
+
+    Adam is lazy: only rows in use move, and each counts its own steps.
+    """
+
+    def __init__(self, weights: Array, parts: list[range], adam: bool, diverged: Array) -> None:
+        self.copies = 4 if adam else 2
+        """The arrays of the weights' size that there are in all."""
+        advice = 'Use fewer learners, a smaller model, or optimizer="sgd".'
+        memory.require(self.copies * weights.nbytes, "the weights and their optimiser", advice)
+        self._weights = weights
+        self._parts = parts
+        self._diverged = diverged
+        self.gradients = lanes.aligned(weights.shape)
+        self.averages = {
+            name: lanes.aligned(weights.shape) for name in ("means", "squares") if adam
+        }
+        self.states = lanes.aligned((len(parts), *weights.shape[:2], 3))
+
+    def stepper(self, batch: Batch, rows: Array, part: int, rates: Array | None) -> Kernel:
+        if rates is None:
+            return lanes.nothing
+        return _core.optimise(
+            batch=batch,
+            rows=rows,
+            weights=self._weights,
+            gradients=self.gradients,
+            states=self.states[part],
+            first_column=self._parts[part].start,
+            columns=len(self._parts[part]),
+            rates=rates,
+            diverged=self._diverged,
+            **self.averages,
+        )

@@ -1,0 +1,117 @@
+"""The settings of the authors' published scripts, with the guarded estimator beside theirs."""
+
+import json
+from typing import Any
+
+NAMES = ("simplex", "bandit", "chain", "mountain-car", "acrobot", "dot-reacher")
+
+Sweep = dict[str, Any]
+_ESTIMATORS = ["reg", "alt", "guarded"]
+
+
+def _powers(first: int, last: int, step: int = 1) -> dict[str, int]:
+    return {"powers_of": 2, "from": first, "to": last, "step": step}
+
+
+def _baselines(name: str, shared: Sweep, grid: Sweep, critic_lr: Any) -> dict[str, Sweep]:
+    """One sweep with a learned critic, and one with the exact one."""
+    grid = {"estimator": _ESTIMATORS, **grid, "lr": _powers(-6, 1)}
+    learned = grid | {"critic_init": [-4, 0, 4], "critic_lr": critic_lr}
+    exact = shared | {"params": shared["params"] | {"critic": "exact"}, "grid": grid}
+    return {name: shared | {"grid": learned}, f"{name}-exact": exact}
+
+
+def _bandit(full: bool) -> dict[str, Sweep]:
+    shared = {
+        "agent": "ActorCritic",
+        "env": "softpg/Bandit-v0",
+        "params": {},
+        "steps": 1000,
+        "bins": 20,
+    }
+    shared["seeds"] = 150 if full else 50
+    grid = {"env.means": [[0, 0, 1], [1, 2, 3]], "logits_init": [[z, 0, 0] for z in (0, 5, 10, 50)]}
+    sweeps = _baselines("bandit", shared, grid, _powers(-4, 0))
+    fixed = {key: axis for key, axis in sweeps["bandit"]["grid"].items() if key != "critic_lr"}
+    return sweeps | {"bandit-fixed": shared | {"params": {"critic": "fixed"}, "grid": fixed}}
+
+
+def _chain(full: bool) -> dict[str, Sweep]:
+    shared = {
+        "agent": "Reinforce",
+        "env": "softpg/Chain-v0",
+        "params": {"gamma": 0.9},
+        "episodes": 100,
+    }
+    shared |= {"bins": 20, "seeds": 150 if full else 50}
+    grid = {"logits_init": [[z, 0] for z in range(4)]}
+    ascent = shared | {"agent": "ExactAscent", "seeds": 2, "grid": grid | {"lr": _powers(-6, 1)}}
+    return _baselines("chain", shared, grid, _powers(-4, 1)) | {"chain-ascent": ascent}
+
+
+def _control(name: str, env: str, steps: int, full: bool) -> dict[str, Sweep]:
+    params = {"gamma": 1, "model": {"name": "Tiles", "tiles": 4, "tilings": 8}}
+    shared = {"agent": "ActorCritic", "env": env, "steps": steps, "seeds": 50 if full else 8}
+    shared |= {"params": params, "env_params": {"swap_actions_at": steps // 2}}
+    grid = {"lr": _powers(-13, 5, 2), "critic_lr": [0.01, 0.05, 0.1, 0.5, 1, 2]}
+    grid = grid if full else {"lr": _powers(-7, 1, 2), "critic_lr": [0.1, 0.5]}
+    entropy = grid | {"entropy": [0.1, 0.3, 0.5, 0.7, 0.9] if full else [0.1, 0.5]}
+    return {
+        name: shared | {"grid": {"estimator": _ESTIMATORS, **grid}},
+        f"{name}-entropy": shared
+        | {"params": params | {"entropy_in_reward": True}, "grid": entropy},
+        f"{name}-escort": shared
+        | {"grid": grid | {"escort": [1, 2, 3, 5, 10] if full else [2, 5]}},
+    }
+
+
+def _dot_reacher(full: bool) -> dict[str, Sweep]:
+    params = {"gamma": 1, "model": {"name": "MLP", "hidden": [10, 10]}}
+    shared = {
+        "agent": "ActorCritic",
+        "env": "softpg/DotReacher-v0",
+        "params": params,
+        "steps": 50_000,
+    }
+    shared["seeds"] = 50 if full else 8
+    grid: Sweep = {
+        "estimator": _ESTIMATORS,
+        "lr": _powers(-17, -3, 2),
+        "critic_lr": _powers(-17, -7, 2),
+    }
+    if not full:
+        grid |= {"lr": _powers(-13, -9, 2), "critic_lr": [2**-11]}
+    starts = {
+        "logits_init": [[0] * 4 + [z] + [0] * 4 for z in ((0, 5, 10, 20) if full else (0, 10))],
+        "critic_init": [-25, 0, 25] if full else [0, 25],
+    }
+    moving = {"goal": [-1, -1], "move_goal_at": 25_000, "moved_goal": [1, 1]}
+    return {
+        "dot-reacher": shared | {"grid": grid | starts},
+        "dot-reacher-moved": shared | {"env_params": moving, "grid": grid},
+    }
+
+
+def sweeps(name: str, full: bool) -> dict[str, Sweep]:
+    """An experiment's sweeps, by the name of their file."""
+    return {
+        "simplex": {},
+        "bandit": _bandit(full),
+        "chain": _chain(full),
+        "mountain-car": _control("mountain-car", "softpg/MountainCar-v0", 200_000, full),
+        "acrobot": _control("acrobot", "softpg/Acrobot-v0", 400_000, full),
+        "dot-reacher": _dot_reacher(full),
+    }[name]
+
+
+def as_toml(sweep: Sweep) -> str:
+    def value(item: Any) -> str:
+        if isinstance(item, dict):
+            return "{ " + ", ".join(pairs(item)) + " }"
+        return json.dumps(item)  # Our strings, numbers and lists are the same in both.
+
+    def pairs(table: dict[str, Any]) -> list[str]:
+        return [f"{key} = {value(item)}" for key, item in table.items() if item != {}]
+
+    top = pairs({key: item for key, item in sweep.items() if key != "grid"})
+    return "\n".join([*top, "", "[grid]", *pairs(sweep["grid"]), ""])
