@@ -44,9 +44,14 @@ if(SOFTPG_OPENMP)
   find_package(OpenMP COMPONENTS CXX)
 endif()
 
-add_library(softpg STATIC cpp/src/runtime.cpp cpp/src/threads.cpp)
+file(GLOB shared_sources CONFIGURE_DEPENDS cpp/src/*.cpp)
+add_library(softpg STATIC ${shared_sources})
+add_library(softpg::softpg ALIAS softpg)
+target_compile_features(softpg INTERFACE cxx_std_17)
 target_include_directories(softpg PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp/include>")
-target_link_libraries(softpg PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
+if(OpenMP_CXX_FOUND)
+  target_link_libraries(softpg PRIVATE OpenMP::OpenMP_CXX)
+endif()
 
 # Each instruction set gets its own namespaces, ours and xsimd's, so that no inline function is
 # shared between two of them.
@@ -76,4 +81,14 @@ if(SOFTPG_PYTHON)
   target_compile_definitions(_core PRIVATE SOFTPG_VERSION="${PROJECT_VERSION}")
   target_link_libraries(_core PRIVATE softpg)
   install(TARGETS _core DESTINATION softpg)
+  set(home softpg/)  # In a wheel, the C++ package lives inside the Python one.
 endif()
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(softpgConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+configure_file(cpp/softpgConfig.cmake.in softpgConfig.cmake @ONLY)
+install(TARGETS softpg EXPORT softpg ARCHIVE DESTINATION ${home}lib INCLUDES DESTINATION ${home}include)
+install(DIRECTORY cpp/include/ DESTINATION ${home}include)
+install(EXPORT softpg NAMESPACE softpg:: FILE softpgTargets.cmake DESTINATION ${home}lib/cmake/softpg)
+install(FILES ${PROJECT_BINARY_DIR}/softpgConfig.cmake ${PROJECT_BINARY_DIR}/softpgConfigVersion.cmake
+        DESTINATION ${home}lib/cmake/softpg)

@@ -1,5 +1,5 @@
 #include "register.hpp"
-#include "softpg/runtime.hpp"
+#include "softpg/softpg.hpp"
 
 namespace softpg::python {
 
@@ -14,11 +14,31 @@ void register_runtime(pybind11::module_& module) {
   active_target();  // A wrong SOFTPG_ISA stops the import, rather than the first call.
 }
 
+/// The addresses of the C functions, by name, for compilers such as Numba's to link against.
+void register_c_functions(pybind11::module_& module) {
+  pybind11::dict addresses;
+#define SOFTPG_ADD(name) addresses[#name] = reinterpret_cast<std::uintptr_t>(name);
+#define SOFTPG_ADD_BOTH(name) SOFTPG_ADD(name) SOFTPG_ADD(name##f)
+  SOFTPG_ADD(softpg_last_error)
+  SOFTPG_ADD(softpg_load)
+  SOFTPG_ADD(softpg_free)
+  SOFTPG_ADD(softpg_encode)
+  SOFTPG_ADD(softpg_decide)
+  SOFTPG_ADD(softpg_value)
+  SOFTPG_ADD(softpg_update)
+  SOFTPG_ADD_BOTH(softpg_softmax)
+  SOFTPG_ADD_BOTH(softpg_sample)
+  SOFTPG_ADD_BOTH(softpg_update_weights)
+  SOFTPG_ADD_BOTH(softpg_reward_to_go)
+  module.attr("C_FUNCTIONS") = addresses;
+}
+
 }  // namespace softpg::python
 
 PYBIND11_MODULE(_core, module) {
   using namespace softpg::python;
   register_runtime(module);
+  register_c_functions(module);
   register_policy(module);
   register_returns(module);
   register_population(module);

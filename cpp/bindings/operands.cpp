@@ -4,6 +4,8 @@
 #include <functional>
 #include <numeric>
 
+#include "softpg/arrays.hpp"
+
 namespace softpg::python {
 namespace {
 
@@ -31,6 +33,20 @@ bool same_elements(const py::array& a, const py::array& b) {
          std::equal(a.strides(), a.strides() + a.ndim(), b.strides());
 }
 
+bool is_transposed_floats(const py::array& array, PyObject* dtype) {
+  constexpr int flags = Numpy::NPY_ARRAY_F_CONTIGUOUS_ | Numpy::NPY_ARRAY_ALIGNED_;
+  return py::detail::array_proxy(array.ptr())->descr == dtype && array.ndim() == 2 &&
+         (array.flags() & flags) == flags && (dtype == dtype_of<float>() || dtype == dtype_of<double>());
+}
+
+/// Several times faster than NumPy's own copy.
+template <class T>
+py::object untransposed(const py::array& array) {
+  py::array_t<T> copy({array.shape(0), array.shape(1)});
+  run_released(Transpose<T>{static_cast<const T*>(array.data()), array.shape(0), array.shape(1), copy.mutable_data()}, array.size());
+  return copy;
+}
+
 }  // namespace
 
 py::tuple as_tuple(Shape shape) {
@@ -51,12 +67,32 @@ bool Operand::is_single_precision() const {
 void* Operand::convert(PyObject* dtype) {
   if (py::detail::array_proxy(given.ptr())->descr == dtype && is_contiguous(array())) {
     plain = given;
+  } else if (is_transposed_floats(array(), dtype)) {
+    plain = dtype == dtype_of<float>() ? untransposed<float>(array()) : untransposed<double>(array());
   } else {
     Py_INCREF(dtype);  // NumPy takes over this reference.
     plain = owned(Numpy::get().PyArray_FromAny_(
         given.ptr(), dtype, 0, 0, plain_flags | Numpy::NPY_ARRAY_FORCECAST_, nullptr));
   }
   return py::detail::array_proxy(plain.ptr())->data;
+}
+
+std::vector<std::int64_t> Operand::row_starts() const {
+  const py::array rows = array();
+  const Size last = rows.ndim() - 1;
+  const auto whole = [&](py::ssize_t stride) { return stride % rows.itemsize() == 0; };
+  if (is_contiguous(rows) || (rows.flags() & Numpy::NPY_ARRAY_ALIGNED_) == 0 ||
+      !(holds<float>(rows) || holds<double>(rows)) || rows.strides(last) != rows.itemsize() ||
+      !std::all_of(rows.strides(), rows.strides() + last, whole)) {
+    return {};
+  }
+  std::vector<std::int64_t> starts(product(shape().first(last)));
+  Size filled = 1;
+  for (Size axis = last - 1; axis >= 0; filled *= rows.shape(axis--)) {
+    const Size stride = rows.strides(axis) / rows.itemsize();
+    for (Size i = filled; i < filled * rows.shape(axis); ++i) starts[i] = starts[i - filled] + stride;
+  }
+  return starts;
 }
 
 const bool* Operand::as_flags() {

@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <type_traits>
+#include <vector>
 
 #include "softpg/runtime.hpp"
 
@@ -69,6 +70,9 @@ struct Operand {
   /// The same for values that must be 0 or 1, and for integers.
   const bool* as_flags();
   const std::int64_t* as_indices();
+
+  /// Where each row starts, if the array is floats whose rows are contiguous but lie apart.
+  std::vector<std::int64_t> row_starts() const;
 
   /// Stretches to a shape by NumPy's rule.
   Operand& broadcast(Shape target);

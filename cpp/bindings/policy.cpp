@@ -18,6 +18,7 @@ struct Policy {
   Operand mask;
   double temperature;
   Split split;
+  std::vector<std::int64_t> starts;
 
   Policy(handle values, handle axis, handle legal, handle heat)
       : logits(numbers(values, "logits")),
@@ -32,7 +33,9 @@ struct Policy {
 
   template <class T>
   Logits<T> view() {
-    return {logits.as<T>(), split.outer, split.length, split.inner, mask.as_flags(), temperature};
+    if (split.axis + 1 == std::ssize(logits.shape())) starts = logits.row_starts();
+    const T* data = starts.empty() ? logits.as<T>() : static_cast<const T*>(logits.array().data());
+    return {data, split.outer, split.length, split.inner, mask.as_flags(), temperature, starts.empty() ? nullptr : starts.data()};
   }
 
   /// Runs make_job(logits, out) in the logits' precision, into an array of the given shape.
@@ -124,6 +127,26 @@ py::object logit_gradient(handle logits, handle actions, handle advantages, hand
   return policy.compute(policy.logits.shape(), out, make_job, {&seen.actions, &seen.advantages});
 }
 
+/// As logit_gradient, but the guard reads `signs`: autograd's advantages come scaled and negated.
+py::object scaled_gradient(handle logits, handle actions, handle weights, handle signs, handle estimator, handle mask, handle temperature) {
+  Policy policy(logits, mask, temperature);
+  Seen seen(actions, weights, estimator, policy.rows());
+  Operand guide = numbers(signs, "advantages");
+  return policy.compute(policy.logits.shape(), py::none(), [&]<class T>(Logits<T> view, T* out) {
+    LogitGradient<T> job{view, seen.view<T>(), out};
+    job.experience.signs = guide.match(policy.rows()).as<T>();
+    return job;
+  });
+}
+
+py::object entropy_gradient(handle logits, handle given, handle mask, handle temperature) {
+  Policy policy(logits, mask, temperature);
+  Operand weights = numbers(given, "weights");
+  return policy.compute(policy.logits.shape(), py::none(), [&]<class T>(Logits<T> view, T* out) {
+    return EntropyGradient<T>{view, weights.match(policy.rows()).as<T>(), out};
+  });
+}
+
 /// States, dense features or compressed sparse rows, as for Features.
 struct Inputs {
   Operand indices;
@@ -204,6 +227,8 @@ void register_policy(py::module_& module) {
   module.def("log_prob", log_prob);
   module.def("sample", sample);
   module.def("logit_gradient", logit_gradient);
+  module.def("scaled_gradient", scaled_gradient);
+  module.def("entropy_gradient", entropy_gradient);
   module.def("weight_gradient", weight_gradient);
 }
 

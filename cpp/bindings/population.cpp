@@ -70,7 +70,9 @@ Optimise optimise(const Buffers& in, const Batch& batch) {
   const auto first = in.value<Size>("first_column");
   const auto columns = in.value<Size>("columns");
   if (first < 0 || columns < 0 || columns > width - first) refuse("the columns are out of range");
-  const auto like_weights = [&](const char* name) { return in.block<double>(name, {batch.learners, height, width}); };
+  const auto like_weights = [&](const char* name) {
+    return in.block<double>(name, {batch.learners, height, width});
+  };
   return {batch,
           in.lines<const int32_t>("rows"),
           height,
@@ -116,7 +118,7 @@ Estimate estimate(const Buffers& in, const Batch& batch) {
       in.has("entropy_bonus") ? in.block<const double>("entropy_bonus", {batch.learners}) : nullptr,
       in.has("log_barrier") ? in.block<const double>("log_barrier", {batch.learners}) : nullptr,
       in.has("bonus_weights") ? in.line<const double>("bonus_weights") : nullptr,
-          in.lines<double>("out", logits.count)};
+      in.lines<double>("out", logits.count)};
 }
 
 TemporalDifference temporal_difference(const Buffers& in, const Batch& batch) {

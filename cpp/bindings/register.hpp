@@ -5,6 +5,7 @@
 namespace softpg::python {
 
 void register_runtime(pybind11::module_& module);
+void register_c_functions(pybind11::module_& module);
 void register_policy(pybind11::module_& module);
 void register_returns(pybind11::module_& module);
 void register_population(pybind11::module_& module);

@@ -1,5 +1,4 @@
 // Returns and advantages on users' arrays.
-#include <algorithm>
 #include <vector>
 
 #include "operands.hpp"
@@ -10,11 +9,6 @@ namespace softpg::python {
 namespace {
 
 using py::handle;
-
-double fraction(double value, const char* name) {
-  if (!(value >= 0 && value <= 1)) refuse("{} must be from 0 to 1, got {}", name, value);
-  return value;
-}
 
 /// Turns a vector so that it runs along the time axis.
 void along_time(Operand& vector, Shape shape, const Split& split) {
@@ -27,30 +21,19 @@ void along_time(Operand& vector, Shape shape, const Split& split) {
 template <class T>
 const T* per_step(Operand& gammas, Shape shape, const Split& split) {
   if (gammas.shape().size() == 1) along_time(gammas, shape, split);
-  const T* values = gammas.match(shape).as<T>();
-  std::for_each_n(values, product(shape), [](T gamma) { fraction(gamma, "gamma"); });
-  return values;
+  return gammas.match(shape).as<T>();
 }
 
 /// A vector as long as the series runs along time, unless broadcasting could read it otherwise.
 const bool* time_mask(Operand& mask, Shape shape, const Split& split) {
   if (mask && mask.shape().size() == 1 && mask.shape()[0] == split.length && split.inner > 1) {
     if (shape.back() == split.length) {
-      refuse("mask could run along time or along the last axis of {}: give it every axis", as_tuple(shape));
+      refuse("mask could run along time or along the last axis of {}: give it every axis",
+             as_tuple(shape));
     }
     along_time(mask, shape, split);
   }
   return mask.broadcast(shape).as_flags();
-}
-
-template <class T>
-void refuse_truncation(const Returns<T>& job, Size count) {
-  for (Size i = 0; i < count; ++i) {
-    if (job.truncated[i] && !(job.terminated && job.terminated[i]) && !(job.mask && !job.mask[i])) {
-      refuse("next_values is needed, because step {} is truncated and its return goes on",
-             i / job.inner % job.steps);
-    }
-  }
 }
 
 /// GAE; or reward-to-go, if `lambda` is None.
@@ -84,10 +67,9 @@ py::object returns(handle gains, handle here, handle next, handle gamma, handle 
                              truncated.match(shape).as_flags(),
                              time_mask(mask, shape, split),
                              varies ? per_step<T>(gammas, shape, split) : nullptr,
-                             varies ? 1 : fraction(real_number(gamma, "gamma"), "gamma"),
-                             lambda.is_none() ? 1 : fraction(real_number(lambda, "lam"), "lam"),
+                             varies ? 1 : real_number(gamma, "gamma"),
+                             lambda.is_none() ? 1 : real_number(lambda, "lam"),
                              out.data<T>()};
-        if (job.truncated && !job.next_values) refuse_truncation(job, product(shape));
         run_released(job, product(shape));
         return out.finish();
       });

@@ -16,7 +16,8 @@ Bandit bandit(const Buffers& in) {
 Chain chain(const Buffers& in) { return {in.value<Size>("states"), in.value<double>("noise")}; }
 
 DotReacher dot_reacher(const Buffers& in) {
-  return {in.block<const double>("goal", {2}), in.block<const double>("moved_goal", {2}), in.value<double>("move_goal_at")};
+  return {in.block<const double>("goal", {2}), in.block<const double>("moved_goal", {2}),
+          in.value<double>("move_goal_at")};
 }
 
 /// FiniteMDP has checked the contents, and made them read-only.

@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 
 from softpg import envs
-from softpg.agents import PPO, ActorCritic, Agent, ExactAscent, Reinforce
+from softpg.agents import PPO, ActorCritic, Agent, ExactAscent, Reinforce, load
 from softpg.kernels import (
     entropy,
     gae,
@@ -23,6 +23,7 @@ from softpg.kernels import (
     tabular_gradient,
     tabular_update,
 )
+from softpg.locations import get_cmake_dir, get_include
 from softpg.mdp import FiniteMDP
 from softpg.models import MLP, Linear, Tabular, Tiles
 from softpg.rollout import History, train
@@ -32,9 +33,9 @@ from softpg.version import __version__
 __all__ = [
     "MLP",
     "PPO",
-    "ExactAscent",
     "ActorCritic",
     "Agent",
+    "ExactAscent",
     "FiniteMDP",
     "History",
     "Linear",
@@ -45,10 +46,13 @@ __all__ = [
     "entropy",
     "envs",
     "gae",
+    "get_cmake_dir",
+    "get_include",
     "get_num_threads",
     "group_advantages",
     "linear_gradient",
     "linear_update",
+    "load",
     "load_results",
     "log_prob",
     "log_softmax",

@@ -7,6 +7,7 @@ _Optional: TypeAlias = ArrayLike | None
 _Kernel: TypeAlias = Callable[[], int]
 
 VERSION: str
+C_FUNCTIONS: dict[str, int]
 GUARD_TOLERANCE: float
 has_openmp: bool
 
@@ -41,6 +42,19 @@ def logit_gradient(
     temperature: float,
     out: object,
     /,
+) -> NDArray[Any]: ...
+def scaled_gradient(
+    logits: ArrayLike,
+    actions: ArrayLike,
+    weights: ArrayLike,
+    signs: ArrayLike,
+    estimator: str,
+    mask: _Optional,
+    temperature: float,
+    /,
+) -> NDArray[Any]: ...
+def entropy_gradient(
+    logits: ArrayLike, weights: ArrayLike, mask: _Optional, temperature: float, /
 ) -> NDArray[Any]: ...
 def weight_gradient(
     weights: ArrayLike,

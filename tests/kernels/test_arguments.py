@@ -40,6 +40,7 @@ def views(plain):
         np.repeat(plain, 2, axis=1)[:, ::2],
         np.broadcast_to(plain[0], plain.shape),
         plain.astype(plain.dtype.newbyteorder()),
+        np.tile(plain, 2)[::-1, 1:4],
         read_only,
         unaligned,
     ]
@@ -111,6 +112,16 @@ def test_wrong_out_is_refused_untouched(function):
         with pytest.raises((TypeError, ValueError), match=r"^out "):
             function(logits, out=out)
     assert_array_equal(memory.ravel(), range(15))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("width", [2, 6, 17, 130])
+def test_large_views(rng, dtype, width):
+    whole = rng.normal(size=(7, 100, width + 3)).astype(dtype)
+    for view in (whole[::-2, 1:, 2:-1], np.asfortranarray(whole.reshape(700, -1)[1:, :width])):
+        expected = pg.softmax(view.copy(order="C"))
+        assert_array_equal(pg.softmax(view), expected)
+        assert_array_equal(pg.softmax(view, out=view), expected)
 
 
 def test_contiguous_input_is_not_copied():

@@ -48,6 +48,8 @@ def test_defaults_follow_the_model():
     assert pg.ActorCritic(4, 3).estimator == "guarded"
     assert pg.ActorCritic(4, 3, critic=None).estimator == "reg"
     assert pg.ActorCritic(BOX, 3).estimator == "reg"
+    assert pg.ActorCritic(4, 3, optimizer="adam").estimator == "reg"
+    assert pg.Reinforce(4, 3).estimator == pg.PPO(4, 3).estimator == "reg"
     assert isinstance(pg.ActorCritic(HUGE, 3).model, pg.Linear)
 
 

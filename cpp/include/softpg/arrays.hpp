@@ -14,6 +14,7 @@ struct Logits {
   Size inner = 1;              ///< Above 1 only for Softmax, LogSoftmax and LogSumExp.
   const bool* mask = nullptr;  ///< Like `data`; true where the action is legal.
   double temperature = 1;
+  const std::int64_t* starts = nullptr;  ///< Where in `data` each row is, if `inner` is 1.
 };
 
 /// What happened in each row.
@@ -22,6 +23,7 @@ struct Experience {
   const std::int64_t* actions = nullptr;
   const T* advantages = nullptr;
   Estimator estimator = Estimator::reg;
+  const T* signs = nullptr;  ///< For LogitGradient: what the guard reads in place of advantages.
 };
 
 template <class T>
@@ -48,6 +50,14 @@ struct Entropy {
   T* out = nullptr;  ///< [rows]
 };
 
+/// The gradient of weights * entropy.
+template <class T>
+struct EntropyGradient {
+  Logits<T> logits;
+  const T* weights = nullptr;  ///< [rows]
+  T* out = nullptr;            ///< Like the logits.
+};
+
 template <class T>
 struct LogProb {
   Logits<T> logits;
@@ -68,6 +78,15 @@ struct LogitGradient {
   Logits<T> logits;
   Experience<T> experience;
   T* out = nullptr;  ///< Like the logits, and may be them.
+};
+
+/// Copies [columns, rows] into [rows, columns].
+template <class T>
+struct Transpose {
+  const T* data = nullptr;
+  Size rows = 0;
+  Size columns = 0;
+  T* out = nullptr;
 };
 
 /// A [samples, features] matrix, in one of three forms.

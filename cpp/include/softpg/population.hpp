@@ -124,7 +124,7 @@ struct Estimate {
   const std::int32_t* estimators = nullptr;  ///< Per learner, like the next two.
   const double* entropy_bonus = nullptr;     ///< Adds -tau * pi * (log pi + H). Null for 0.
   const double* log_barrier = nullptr;       ///< Adds lambda * (1 / k - pi). Null for 0.
-  const double* bonus_weights = nullptr;  ///< Per sample. Null for 1.
+  const double* bonus_weights = nullptr;     ///< Per sample. Null for 1.
   Lines<double> out;
 };
 

@@ -11,7 +11,7 @@ Size logit_gradient(const LogitGradient<T>& job) {
   const auto formula = [seen = job.experience, cold = coldness_of(job.logits)](const auto& rows) {
     const Vector<T> advantage = rows.per_row(seen.advantages) * cold;
     const Flags<T> centred = seen.estimator == Estimator::guarded
-                                 ? guard_holds(rows, advantage)
+                                 ? guard_holds(rows, seen.signs ? rows.per_row(seen.signs) : advantage)
                                  : Flags<T>(seen.estimator == Estimator::reg);
     const Vector<T> total = store_exponentials(rows, cold);
     store_gradient(rows, rows.taken(seen.actions), advantage,
@@ -22,8 +22,27 @@ Size logit_gradient(const LogitGradient<T>& job) {
   return each_row(job.logits, job.out, formula);
 }
 
+/// -pi * (log pi + H), where log pi + H is d = z - max z less its mean under pi.
+template <class T>
+Size entropy_gradient(const EntropyGradient<T>& job) {
+  check_logits(job.logits);
+  const auto formula = [weights = job.weights, cold = coldness_of(job.logits)](const auto& rows) {
+    const Spread<T> sums = spread(rows, cold);
+    const Vector<T> factor = rows.per_row(weights) * cold / sums.total();
+    const Vector<T> mean = sums.weighted / sums.total();
+    rows.each([&](auto place) {
+      const Vector<T> d = (rows.logit(place) - sums.top) * cold;
+      const Vector<T> e = exp_of_negative(d);
+      rows.store(place, zero_unless(e != Vector<T>(0), e * (mean - d)) * factor);
+    });
+    return 0;
+  };
+  return each_row(job.logits, job.out, formula);
+}
+
 }  // namespace softpg::SOFTPG_TARGET
 
 namespace softpg {
+SOFTPG_FLOAT_KERNELS(EntropyGradient, entropy_gradient)
 SOFTPG_FLOAT_KERNELS(LogitGradient, logit_gradient)
 }  // namespace softpg

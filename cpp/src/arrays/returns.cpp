@@ -104,8 +104,26 @@ template <class T>
   }
 }
 
+inline void check_fraction(const char* name, double value) {
+  if (!(value >= 0 && value <= 1)) fail("%s must be from 0 to 1, got %g", name, value);
+}
+
+template <class T>
+void check_returns(const Returns<T>& job) {
+  const Size count = job.outer * job.steps * job.inner;
+  check_fraction("gamma", job.gamma);
+  check_fraction("lam", job.lambda);
+  for (Size i = 0; job.gammas != nullptr && i < count; ++i) check_fraction("gamma", job.gammas[i]);
+  for (Size i = 0; job.truncated != nullptr && job.next_values == nullptr && i < count; ++i) {
+    if (job.truncated[i] && !(job.terminated && job.terminated[i]) && !(job.mask && !job.mask[i])) {
+      fail("next_values is needed, because step %td is truncated and its return goes on", i / job.inner % job.steps);
+    }
+  }
+}
+
 template <class T>
 Size returns(const Returns<T>& job) {
+  check_returns(job);
   if (job.steps == 0) return 0;
   const Size grain = job.inner == 1 ? 1 : 64;
   return in_parallel(job.outer * job.inner, job.steps / 4, grain, [&](Size series, Size end) {

@@ -25,7 +25,7 @@ template <class T, class Formula>
   Size result = 0;
   for (Size first = begin; first < end; first += tile_rows) {
     const Size count = smaller(tile_rows, end - first);
-    transpose(logits.data + first * actions, count, lines);
+    transpose(RowList<const T>{logits.data, logits.starts, actions}.from(first), count, lines);
     for (Size action = 0; logits.mask != nullptr && action < actions; ++action) {
       const bool* column = logits.mask + first * actions + action;
 #pragma GCC unroll 8
@@ -37,7 +37,7 @@ template <class T, class Formula>
       result |= formula(Across<T, L>{
           lanes, lanes.at(first + lanes.start), {tile, tile_rows, actions}, mask, lines});
     });
-    if (out != nullptr) transpose(out + first * actions, count, lines);
+    if (out != nullptr) transpose(RowList<T>{out, nullptr, actions}.from(first), count, lines);
   }
   return result;
 }
@@ -49,7 +49,7 @@ template <class T, class Formula>
   for (Size row = begin; row < end; ++row) {
     const Size start = row * logits.actions;
     result |=
-        formula(Along<T>{row, logits.actions, logits.data + start,
+        formula(Along<T>{row, logits.actions, logits.data + (logits.starts ? logits.starts[row] : start),
                          logits.mask ? logits.mask + start : nullptr, out ? out + start : nullptr});
   }
   return result;

@@ -86,11 +86,18 @@ template <class T>
 void add_by_sample(const WeightGradient<T>& job, Logits<T> logits) {
   const Size actions = logits.actions;
   const Scratch<T> buffer(logits.rows * actions);
-  in_parallel(logits.rows, actions, 16, [&](Size begin, Size end) {
-    gather_logits(job, begin, end, buffer.data());
-    return Size{0};
-  });
-  logits.data = buffer.data();
+  const bool tabular = job.features.values == nullptr;
+  const Scratch<std::int64_t> starts(tabular ? logits.rows : 0);
+  if (tabular) {  // The table's own rows are the logits.
+    for (Size i = 0; i < logits.rows; ++i) starts[i] = job.features.indices[i] * actions;
+    logits.starts = starts.data();
+  } else {
+    in_parallel(logits.rows, actions, 16, [&](Size begin, Size end) {
+      gather_logits(job, begin, end, buffer.data());
+      return Size{0};
+    });
+    logits.data = buffer.data();
+  }
   run(LogitGradient<T>{logits, job.experience, buffer.data()});
   const auto rate = static_cast<T>(job.rate);
   if (job.out == job.weights.data) {

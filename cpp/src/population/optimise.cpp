@@ -23,10 +23,12 @@ inline void adam_step(const Optimise& job, Size start, double rate, double* shar
     // A momentum that has died away would go on as a subnormal number, at many times the cost.
     Doubles mean = lanes.load(job.means) * 0.9 + gradient * 0.1;
     mean = zero_unless(xsimd::abs(mean) > Doubles(1e-140), mean);
-    const Doubles square = xsimd::max(lanes.load(job.squares) * 0.999 + gradient * gradient * 0.001, Doubles(1e-280));
+    const Doubles square =
+        xsimd::max(lanes.load(job.squares) * 0.999 + gradient * gradient * 0.001, Doubles(1e-280));
     lanes.store(job.means, mean);
     lanes.store(job.squares, square);
-    lanes.store(job.weights, lanes.load(job.weights) + mean * scale / (xsimd::sqrt(square * spread) + 1e-8));
+    lanes.store(job.weights,
+                lanes.load(job.weights) + mean * scale / (xsimd::sqrt(square * spread) + 1e-8));
   });
 }
 

@@ -77,18 +77,28 @@ void store_columns(T* rows, Vector<T> (&vectors)[columns]) {
   unrolled<columns>([&](auto i) { vectors[i].store_unaligned(rows + i * width<T>); });
 }
 
-/// Copies `count` contiguous rows of lines.count columns into the lines, or back if `Row` is not
-/// const. The lines must have room for whole vectors.
+/// Rows of one length: one after another, or at the given `starts`.
+template <class T>
+struct RowList {
+  T* data;
+  const std::int64_t* starts;
+  Size length;
+
+  T* operator[](Size row) const { return data + (starts ? starts[row] : row * length); }
+  RowList from(Size row) const { return starts ? RowList{data, starts + row, length} : RowList{(*this)[row], nullptr, length}; }
+};
+
+/// Copies `count` rows into lines, or back if `Row` is not const.
 template <class Row, class T>
 class Transposer {
  public:
-  [[gnu::noinline, gnu::flatten]] static void copy(Row* rows, Size count, Lines<T> lines) {
+  [[gnu::noinline, gnu::flatten]] static void copy(const RowList<Row> rows, Size count, const Lines<T> lines) {
     Size done = 0;
-    unrolled<4>([&](auto i) {
-      if (lines.count == i + 2) done = copy_packed<i + 2>(rows, count, lines);
+    unrolled<5>([&](auto i) {
+      if (rows.length == i + 2 && rows.starts == nullptr) done = copy_packed<i + 2>(rows.data, count, lines);
     });
     each_vector<T>(done, count, [&](auto group) {
-      each_vector<T>(0, lines.count, [&](auto part) { copy_square(rows, group, part, lines); });
+      each_vector<T>(0, rows.length, [&](auto part) { copy_part(rows, group, part, lines); });
     });
   }
 
@@ -113,30 +123,41 @@ class Transposer {
   }
 
   template <class Group, class Part>
-  static void copy_square(Row* rows, Group group, Part part, Lines<T> lines) {
-    const Lanes<T, true> whole{group.start};
-    const auto row = [&](Size i) { return rows + (group.start + i) * lines.count; };
+  static void copy_part(const RowList<Row>& rows, Group group, Part part, Lines<T> lines) {
+    if (smaller(group.count(), part.count()) > width<T> / 8) return copy_square(rows, group, part, lines);
+    // A sliver is quicker to copy number by number.
+    for (Size column = part.start; column < part.start + part.count(); ++column) {
+      if constexpr (inward) {
+        group.store(lines[column], group.collect([&](Size row) { return rows[row][column]; }));
+      } else {
+        for (Size row = group.start; row < group.start + group.count(); ++row) rows[row][column] = lines[column][row];
+      }
+    }
+  }
+
+  template <class Group, class Part>
+  static void copy_square(const RowList<Row>& rows, Group group, Part part, Lines<T> lines) {
     Vector<T> vectors[width<T>];
     unrolled<width<T>>([&](auto i) {
       if constexpr (inward) {
-        vectors[i] = i < group.count() ? part.load(row(i)) : Vector<T>(0);
+        vectors[i] = i < group.count() ? part.load(rows[group.start + i]) : Vector<T>(0);
       } else {
-        vectors[i] = i < part.count() ? whole.load(lines[part.start + i]) : Vector<T>(0);
+        vectors[i] = i < part.count() ? group.load(lines[part.start + i]) : Vector<T>(0);
       }
     });
     transpose_square<T>(vectors);
     unrolled<width<T>>([&](auto i) {
       if constexpr (inward) {
-        if (i < part.count()) whole.store(lines[part.start + i], vectors[i]);
+        if (i < part.count()) group.store(lines[part.start + i], vectors[i]);
       } else if (i < group.count()) {
-        part.store(row(i), vectors[i]);
+        part.store(rows[group.start + i], vectors[i]);
       }
     });
   }
 };
 
 template <class Row, class T>
-void transpose(Row* rows, Size count, Lines<T> lines) {
+void transpose(const RowList<Row>& rows, Size count, const Lines<T>& lines) {
   Transposer<Row, T>::copy(rows, count, lines);
 }
 

@@ -10,6 +10,7 @@ from softpg.agents.population import Population
 from softpg.agents.track import SOME_UNTERMINATED, Track
 from softpg.agents.trajectories import TERM, Trajectories
 from softpg.lanes import Array, Kernel
+from softpg.models import Tabular
 
 # A past step may be dropped from a trace once its eligibility is this low, or it is this far back.
 _FADED = 1e-4
@@ -135,6 +136,10 @@ class ActorCritic(Agent):
     def new_track(self, copies: int) -> Track:
         traced = self.population.numbers["lam"].any()
         return (_Traced if traced else _Online)(self.population, copies)
+
+    def _suits_guard(self, options: dict[str, Any]) -> bool:
+        plain = options["optimizer"] == "sgd" and options["escort"] is None
+        return plain and isinstance(self.model, Tabular) and options["critic"] is not None
 
     def _settle(self, options: dict[str, Any]) -> None:
         if (

@@ -1,6 +1,7 @@
 """The public face of a population: options, acting, observing and looking inside."""
 
 import abc
+import os
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -8,13 +9,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from softpg import checks, critics, kernels, spaces
-from softpg.agents.desks import NO_ACTION, Desk, PopulationDesk, SingleDesk
+from softpg.agents import saving, snapshots
+from softpg.agents.desks import NO_ACTION
+from softpg.agents.keys import Desks
+from softpg.agents.native import native_policy
 from softpg.agents.population import RANGES, Population
 from softpg.agents.track import Track
 from softpg.estimators import Choice
 from softpg.lanes import Array
 from softpg.mdp import FiniteMDP
-from softpg.models import MLP, Model, Samples, Tabular, Tiles, default_model, model_from
+from softpg.models import MLP, Model, Samples, Tiles, default_model, model_from
+from softpg.storage import export
+
+AGENTS: dict[str, type["Agent"]] = {}
+"""softpg's own algorithms, by name."""
 
 
 class _StepSize:
@@ -111,8 +119,7 @@ class Agent(abc.ABC):
         self.frozen = False
         """While true, the agent acts but learns nothing."""
         self._first_action = int(self.action_space.start)
-        self._desks: dict[Hashable, Desk] = {}
-        self._spare_desks: list[Desk] = []
+        self.desks = Desks()
         self._check_baseline()
         if mdp is not None:
             self.attach(mdp)
@@ -151,11 +158,7 @@ class Agent(abc.ABC):
 
     def _suits_guard(self, options: dict[str, Any]) -> bool:
         """Whether "guarded" is the default. docs/estimators.md has the evidence."""
-        return (
-            isinstance(self.model, Tabular)
-            and options["critic"] is not None
-            and options["escort"] is None
-        )
+        return False
 
     def _check_baseline(self) -> None:
         options, choices = self.population.options, self.population.estimators.choices
@@ -201,15 +204,16 @@ class Agent(abc.ABC):
         ``mask`` is true at the legal actions. ``key`` names this decision, so that others may be
         made before its ``observe``. ``active`` marks the learners of a population that take part.
         """
-        desk = self._desks.get(key)
+        desks = self.desks
+        desk = desks.open.get(key)
         if desk is None:
-            desk = self._spare_desks.pop() if self._spare_desks else self._new_desk()
-            action = desk.act(observation, mask, active, greedy)
-            self._desks[key] = desk
-        else:
-            if key is not None:
-                desk.check_free(key, active)
-            action = desk.act(observation, mask, active, greedy)
+            desk = desks.spare(self)
+        elif key is not None:
+            desk.check_free(key, active)
+        action = desk.act(observation, mask, active, greedy)
+        desks.open[key] = desk
+        if key is not None:
+            desks.overlapping = True
         return action + self._first_action
 
     def observe(
@@ -228,25 +232,45 @@ class Agent(abc.ABC):
         What follows is discounted by gamma^elapsed. After termination, ``next_observation`` may be
         None. Bad input raises, and changes nothing.
         """
-        desk = self._desks.get(key)
+        desks = self.desks
+        desk = desks.open.get(key)
         if desk is None:
             raise RuntimeError(
                 NO_ACTION if key is None else f"{NO_ACTION}, and none is waiting with key {key!r}"
             )
-        stale = key is not None or len(self._desks) > 1 or len(self._spare_desks) > 0
         desk.observe(
-            reward, next_observation, terminated, truncated, active, elapsed, self.frozen, stale
+            reward,
+            next_observation,
+            terminated,
+            truncated,
+            active,
+            elapsed,
+            self.frozen,
+            desks.overlapping,
         )
         if key is not None and desk.is_done():
-            self._spare_desks.append(self._desks.pop(key))
+            desks.close(key)
+
+    def forget(self, key: Hashable = None) -> None:
+        """Drops a key's decision and episode under way, whose outcome will never come."""
+        if key in self.desks.open:
+            self.desks.open[key].clear()
+            self.desks.close(key)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file, atomically, from which ``softpg.load`` continues bit for bit."""
+        saving.save(self, path, AGENTS)
+
+    def export(self, path: str | os.PathLike[str], learner: int | None = None) -> None:
+        """Writes one learner's policy, critic and coder, for ``softpg::load`` in C++ or C."""
+        export.write(path, *native_policy(self.population, learner))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return snapshots.restore, (type(self), *snapshots.take(self))
 
     @abc.abstractmethod
     def new_track(self, copies: int) -> Track:
         """The algorithm, bound to buffers for this many episodes at once."""
-
-    def _new_desk(self) -> Desk:
-        track = self.new_track(self.population.size)
-        return SingleDesk(track) if self.learners is None else PopulationDesk(track)
 
     def probs(self, observation: Any, mask: ArrayLike | None = None) -> Array:
         """The policy at an observation: [actions], or [learners, actions]."""

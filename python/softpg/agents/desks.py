@@ -43,14 +43,25 @@ class Desk(abc.ABC):
 
     def check_free(self, key: object, active: Any) -> None:
         waiting = self.waiting if active is None else self.waiting[self._active(active)]
-        if (waiting == SAMPLED).any():
+        if SAMPLED in waiting.data:
             raise RuntimeError(
                 f"key {key!r} names a decision that is still waiting for its observe"
             )
 
     def is_done(self) -> bool:
         """Whether the desk holds nothing, and may serve another key."""
-        return not (self.waiting.any() or self.track.remembers)
+        return not (any(self.waiting.data) or self.track.remembers)
+
+    def clear(self) -> None:
+        self.waiting[:] = IDLE
+        self.track.abandon(np.ones(len(self.waiting), bool))
+
+    def state(self) -> dict[str, Array]:
+        """What a decision under way consists of."""
+        track, exchange = self.track, self.exchange
+        inputs = {"observations": exchange.observations, "mask": exchange.mask}
+        made = {"reals": track.now.reals, "integers": track.now.integers, "entropy": track.entropy}
+        return {"waiting": self.waiting, **inputs, **made}
 
     def _active(self, active: Any) -> Array:
         raise TypeError("active is for a population, but this agent was made without learners=")

@@ -8,8 +8,7 @@ from softpg import checks, critics, kernels, lanes, memory, streams
 from softpg.estimators import Estimators
 from softpg.lanes import Array, Batch, Kernel
 from softpg.mdp import FiniteMDP
-from softpg.models import Model, Samples, Weights
-from softpg.models import escort
+from softpg.models import Model, Samples, Weights, escort
 from softpg.spaces import Layout
 
 # The numeric options, which may differ between learners, and their ranges.
@@ -62,6 +61,12 @@ class Population:
     def step_bytes(self) -> int:
         """About how much memory one learner's step goes through, apart from its weights."""
         return 8 * (6 * self.choices + 3 * self.layout.size + 3 * self.coder.active + 32)
+
+    def state(self) -> dict[str, Array]:
+        """The arrays that a saved population consists of, themselves."""
+        random = {"streams": self.streams, "nursery": self.nursery, "dice": self.dice.words}
+        options = {f"option.{name}": values for name, values in self.numbers.items()}
+        return {**options, **random, "average_reward": self.average_reward, **self.weights.state()}
 
     def per_learner(self, name: str, value: object) -> Array:
         array = checks.reals(name, value, *RANGES[name])

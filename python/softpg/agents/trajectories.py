@@ -77,6 +77,23 @@ class Trajectories:
         for array in (self.reals, self.integers):
             array[sample, :kept] = array[sample, count : count + kept]
 
+    def _in_use(self) -> Array:
+        return np.arange(self._capacity) < self.lengths[:, None]
+
+    def contents(self) -> dict[str, Array]:
+        used = self._in_use()
+        return {"lengths": self.lengths, "reals": self.reals[used], "integers": self.integers[used]}
+
+    def fill(self, contents: dict[str, Array]) -> None:
+        """The reverse of ``contents``."""
+        if contents["lengths"].min() < 0 or contents["lengths"].sum() != len(contents["reals"]):
+            raise ValueError("the stored steps do not match their lengths")
+        self.lengths[:] = contents["lengths"]
+        if self.lengths.max() >= self._capacity:
+            self.reserve(2 * int(self.lengths.max()) + 1)
+        used = self._in_use()
+        self.reals[used], self.integers[used] = contents["reals"], contents["integers"]
+
     def recall(self, chosen: Array) -> tuple[Samples, Array]:
         """The chosen trajectories end to end, and their sums."""
         now = self._now

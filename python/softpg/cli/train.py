@@ -21,10 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("env", help="a Gymnasium id, such as CartPole-v1")
     parser.add_argument("--agent", choices=AGENTS, help="default: the one that suits the model")
     parser.add_argument("--model", choices=MODELS, help="default: the one that suits the task")
-    parser.add_argument("--estimator", choices=NAMES, help="default: guarded for a table, else reg")
+    parser.add_argument("--estimator", choices=NAMES, help="default: the agent's own")
     for name in _NUMBERS:
         parser.add_argument(f"--{name.replace('_', '-')}", type=float)
     parser.add_argument("--steps", type=float, help="default: 3e6 on a native task, else 1.5e6")
+    parser.add_argument("--save", metavar="FILE", help="keep the agent, for softpg.load")
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
 
 
@@ -37,6 +38,8 @@ def run(options: argparse.Namespace) -> None:
     started = time.perf_counter()
     history = train(agent, options.env, steps)
     print(f"{len(history.returns):,} episodes took {time.perf_counter() - started:.1f} s.")
+    if options.save is not None:
+        agent.save(options.save)
     agent.frozen = True
     returns = train(agent, options.env, max(1000, steps // 10)).returns
     if len(returns):

@@ -74,6 +74,32 @@ class FiniteMDP:
         mdp.max_episode_steps = limit
         return mdp
 
+    def to_arrays(self) -> dict[str, Array]:
+        """The whole MDP, for storing."""
+        spaces = [self.states, self.first_state, self.actions, int(self.action_space.start)]
+        optional = {"mask": self.mask, "max_episode_steps": self.max_episode_steps}
+        parts = {
+            "spaces": spaces,
+            "start": self.start,
+            "noise": self.noise,
+            **self._outcomes._asdict(),
+        }
+        return {name: np.asarray(x) for name, x in (parts | optional).items() if x is not None}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Array]) -> "FiniteMDP":
+        """The reverse of ``to_arrays``."""
+        pair: Any = (
+            spaces.Discrete(n, start=start) for n, start in arrays["spaces"].reshape(2, 2).tolist()
+        )
+        outcomes = Outcomes(*(arrays[name] for name in Outcomes._fields))
+        mdp = cls.__new__(cls)
+        mdp._build(outcomes, next(pair), next(pair), arrays["start"], arrays.get("mask"))
+        mdp.noise = checks.reals("noise", arrays["noise"], 0)
+        if "max_episode_steps" in arrays:
+            mdp.max_episode_steps = int(arrays["max_episode_steps"])
+        return mdp
+
     def _build(
         self, outcomes: Outcomes, observation_space: Any, action_space: Any, start: Any, mask: Any
     ) -> None:
@@ -100,6 +126,8 @@ class FiniteMDP:
 
     def _checked(self, outcomes: Outcomes) -> Outcomes:
         count = self.states * self.actions
+        checks.reals("each next state", outcomes.next_states, 0, self.states - 1)
+        checks.reals("each state and action", outcomes.pairs, 0, count - 1)
         chances = checks.reals("transitions", outcomes.probabilities, 0)
         outcomes = outcomes._replace(probabilities=chances).where(chances > 0)
         if self.mask is not None:

@@ -94,8 +94,6 @@ def from_table(table: Any, states: range, actions: range) -> Outcomes:
         for chance, reached, reward, ended in table[state][action]
     ]
     pairs, chances, reached, rewards, ended = np.array(rows, np.float64).reshape(-1, 5).T
-    if ((reached < 0) | (reached >= len(states))).any():
-        raise ValueError("the environment's P table leads to a state outside its observation_space")
     return Outcomes(pairs.astype(np.int64), chances, reached.astype(np.int64), rewards, ended != 0)
 
 
@@ -105,8 +103,8 @@ def distributions(name: str, rows: Array, chances: Array, count: int, label: Any
     wrong = np.flatnonzero(np.abs(totals - 1) > 1e-5)
     if len(wrong):
         raise ValueError(f"{name} must sum to 1{label(wrong[0])}, got {totals[wrong[0]]:.9g}")
-    scaled: Array = chances / totals[rows]
-    return scaled
+    # Rows that are right already keep their bits, so that a stored MDP comes back the same.
+    return chances / np.where(np.abs(totals - 1) < 1e-13, 1, totals)[rows]
 
 
 def sums_before(values: Array, offsets: Array) -> Array:

@@ -23,6 +23,8 @@ class Coder:
     active: int
     encoder: Callable[["Samples", Array], Kernel]
     """Binds the step that fills the samples' features from [size, samples] observations."""
+    table: Array
+    """The same for C and C++: [4 + grids, dimensions], as docs/formats.md describes."""
     valued: bool = False
     """Whether features have values of their own. Otherwise each is ``scale``."""
     scale: float = 1.0
@@ -67,6 +69,10 @@ class Weights(abc.ABC):
     bytes_per_learner: int
     diverged: Array
     """The learners that met a step that was not finite. Their weights no longer change."""
+
+    @abc.abstractmethod
+    def state(self) -> dict[str, Array]:
+        """The arrays that change with learning, themselves."""
 
     def training(self) -> AbstractContextManager[object]:
         """What to hold during a long run."""

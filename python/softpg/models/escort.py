@@ -26,6 +26,9 @@ class Escort(Weights):
     def training(self) -> AbstractContextManager[object]:
         return self.inner.training()
 
+    def state(self) -> dict[str, Array]:
+        return self.inner.state()
+
     def policy_weights(self) -> Array:
         return self.inner.policy_weights()
 

@@ -33,6 +33,10 @@ class Grids:
         """The cells of one grid."""
         return math.prod(int(count) for count in self.cells)
 
+    @property
+    def table(self) -> Array:
+        return np.vstack([self.low, self.scale, self.top, self.cells, self.offsets])
+
     def __call__(self, samples: Samples, observations: Array) -> Kernel:
         count = len(self.offsets)
         samples.rows[count:] = count * self.size  # The bias, if there is one.
@@ -57,7 +61,7 @@ class Tabular(LinearModel):
         grids = Grids(
             layout.low, np.ones(layout.size), cells - 1, cells, np.zeros((1, layout.size))
         )
-        return Coder(grids.size, 1, grids, constant=slice(None))
+        return Coder(grids.size, 1, grids, grids.table, constant=slice(None))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,7 +105,7 @@ class Tiles(LinearModel):
         # The upper bound belongs to the last tile, rather than starting one that nothing else is in.
         grids = Grids(low, scale, cells - 1 - 1e-6 * real, cells, offsets)
         active = self.tilings + 1
-        return Coder(self.tilings * grids.size + 1, active, grids, scale=1 / active)
+        return Coder(self.tilings * grids.size + 1, active, grids, grids.table, scale=1 / active)
 
     def _bounds(self, layout: Layout) -> tuple[Array, Array]:
         real = ~layout.discrete

@@ -58,7 +58,9 @@ def plain_coder(layout: Layout) -> Coder:
 
         return encode_mixed if len(discrete) else lambda: values.__setitem__(..., observations)
 
-    return Coder(int(first_rows[-1]) + 1, layout.size + 1, encoder, valued=True)
+    table = np.zeros((4, layout.size))  # All zero for a real number.
+    table[:, discrete] = np.array([layout.low, np.ones(layout.size), sizes - 1, sizes])[:, discrete]
+    return Coder(int(first_rows[-1]) + 1, layout.size + 1, encoder, table, valued=True)
 
 
 def _custom_coder(layout: Layout, features: Callable[[Any], ArrayLike]) -> Coder:
@@ -80,4 +82,4 @@ def _custom_coder(layout: Layout, features: Callable[[Any], ArrayLike]) -> Coder
 
         return encode
 
-    return Coder(size + 1, size + 1, encoder, valued=True)
+    return Coder(size + 1, size + 1, encoder, np.zeros((4, size)), valued=True)

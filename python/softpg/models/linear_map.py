@@ -34,6 +34,9 @@ class LinearMap(Weights):
         if initial.any():
             self.array[:, coder.constant, : self._outputs] = initial[:, None] / coder.scale
 
+    def state(self) -> dict[str, Array]:
+        return {"weights": self.array, "diverged": self.diverged}
+
     def policy_weights(self) -> Array:
         return self.array[..., : self._outputs - 1].copy()
 
@@ -99,6 +102,9 @@ class AdamLinearMap(LinearMap):
                 for part in enumerate(rates)
             ),
         )
+
+    def state(self) -> dict[str, Array]:
+        return super().state() | self.optimiser.state()
 
     regressor = Weights.regressor
 

@@ -135,6 +135,9 @@ class Networks(Weights):
         finally:
             torch.set_num_threads(threads)
 
+    def state(self) -> dict[str, Array]:
+        return {"weights": self.array, "diverged": self.diverged, **self.optimiser.state()}
+
     def policy_weights(self) -> Array:
         return self.array[:, 0, : self._networks[0].columns.stop].copy()
 

@@ -24,6 +24,9 @@ class Optimiser:
         }
         self.states = lanes.aligned((len(parts), *weights.shape[:2], 3))
 
+    def state(self) -> dict[str, Array]:
+        return {"adam.states": self.states} | {f"adam.{k}": v for k, v in self.averages.items()}
+
     def stepper(self, batch: Batch, rows: Array, part: int, rates: Array | None) -> Kernel:
         if rates is None:
             return lanes.nothing

@@ -21,7 +21,7 @@ def _baselines(name: str, shared: Sweep, grid: Sweep, critic_lr: Any) -> dict[st
     return {name: shared | {"grid": learned}, f"{name}-exact": exact}
 
 
-def _bandit(full: bool) -> dict[str, Sweep]:
+def _bandit() -> dict[str, Sweep]:
     shared = {
         "agent": "ActorCritic",
         "env": "softpg/Bandit-v0",
@@ -29,21 +29,21 @@ def _bandit(full: bool) -> dict[str, Sweep]:
         "steps": 1000,
         "bins": 20,
     }
-    shared["seeds"] = 150 if full else 50
+    shared["seeds"] = 150
     grid = {"env.means": [[0, 0, 1], [1, 2, 3]], "logits_init": [[z, 0, 0] for z in (0, 5, 10, 50)]}
     sweeps = _baselines("bandit", shared, grid, _powers(-4, 0))
     fixed = {key: axis for key, axis in sweeps["bandit"]["grid"].items() if key != "critic_lr"}
     return sweeps | {"bandit-fixed": shared | {"params": {"critic": "fixed"}, "grid": fixed}}
 
 
-def _chain(full: bool) -> dict[str, Sweep]:
+def _chain() -> dict[str, Sweep]:
     shared = {
         "agent": "Reinforce",
         "env": "softpg/Chain-v0",
         "params": {"gamma": 0.9},
         "episodes": 100,
     }
-    shared |= {"bins": 20, "seeds": 150 if full else 50}
+    shared |= {"bins": 5, "seeds": 150}
     grid = {"logits_init": [[z, 0] for z in range(4)]}
     ascent = shared | {"agent": "ExactAscent", "seeds": 2, "grid": grid | {"lr": _powers(-6, 1)}}
     return _baselines("chain", shared, grid, _powers(-4, 1)) | {"chain-ascent": ascent}
@@ -51,7 +51,7 @@ def _chain(full: bool) -> dict[str, Sweep]:
 
 def _control(name: str, env: str, steps: int, full: bool) -> dict[str, Sweep]:
     params = {"gamma": 1, "model": {"name": "Tiles", "tiles": 4, "tilings": 8}}
-    shared = {"agent": "ActorCritic", "env": env, "steps": steps, "seeds": 50 if full else 8}
+    shared = {"agent": "ActorCritic", "env": env, "steps": steps, "seeds": 50 if full else 20}
     shared |= {"params": params, "env_params": {"swap_actions_at": steps // 2}}
     grid = {"lr": _powers(-13, 5, 2), "critic_lr": [0.01, 0.05, 0.1, 0.5, 1, 2]}
     grid = grid if full else {"lr": _powers(-7, 1, 2), "critic_lr": [0.1, 0.5]}
@@ -73,7 +73,7 @@ def _dot_reacher(full: bool) -> dict[str, Sweep]:
         "params": params,
         "steps": 50_000,
     }
-    shared["seeds"] = 50 if full else 8
+    shared |= {"seeds": 50 if full else 20, "bins": 25}
     grid: Sweep = {
         "estimator": _ESTIMATORS,
         "lr": _powers(-17, -3, 2),
@@ -96,8 +96,8 @@ def sweeps(name: str, full: bool) -> dict[str, Sweep]:
     """An experiment's sweeps, by the name of their file."""
     return {
         "simplex": {},
-        "bandit": _bandit(full),
-        "chain": _chain(full),
+        "bandit": _bandit(),
+        "chain": _chain(),
         "mountain-car": _control("mountain-car", "softpg/MountainCar-v0", 200_000, full),
         "acrobot": _control("acrobot", "softpg/Acrobot-v0", 400_000, full),
         "dot-reacher": _dot_reacher(full),

@@ -1,6 +1,7 @@
 """One panel per condition, with every contender of an experiment side by side."""
 
 import dataclasses
+import json
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 from softpg.report import Study, drawing
 from softpg.report.study import Entry, Place
 
-_SHORT_KEYS = {"env.means": "r", "logits_init": "z", "critic_init": "v"}
+_SHORT_KEYS = {"env.means": "means", "logits_init": "logit", "critic_init": "critic"}
 
 
 @dataclasses.dataclass
@@ -48,17 +49,14 @@ class Comparison:
         )
         rows = -(-len(conditions) // columns)
         figure = Figure((max(7.5, 3 * columns), max(4, 2.5 * rows + 0.6)), layout="constrained")
-        panels = figure.subplots(rows, columns, sharex=True, squeeze=False).flat
+        panels = figure.subplots(rows, columns, sharex=True, sharey="row", squeeze=False).flat
         for axes, condition in zip(panels, conditions, strict=True):
             if kind == "sensitivity":
                 self._sensitivity(axes, condition)
             else:
                 self._curves(axes, condition, kind)
-            labels = [
-                f"{_SHORT_KEYS[key]}={_brief(value)}"
-                for key, value in main.values(condition).items()
-            ]
-            axes.set_title("  ".join(labels), fontsize="small")
+            labels = [_brief(key, value) for key, value in main.values(condition).items()]
+            axes.set_title(", ".join(labels), fontsize="small")
             axes.set_xlabel("")
         figure.supxlabel(
             "lr, with the other options at their best" if kind == "sensitivity" else f"{main.time}s"
@@ -86,5 +84,7 @@ class Comparison:
         drawing.label_time(axes, self.study.time)
 
 
-def _brief(value: object) -> str:
-    return str(value).replace("0, 0, 0, 0", "…").replace(" ", "")
+def _brief(key: str, value: object) -> str:
+    """Only one action's logit starts above 0."""
+    shown = max(json.loads(str(value))) if key == "logits_init" else value
+    return f"{_SHORT_KEYS.get(key, key)} {shown}"

@@ -70,6 +70,7 @@ def train(
         if made_here:
             stack.callback(source.close)
         track = loop.begin(agent, source)
+        stack.callback(track.abandon, np.ones(source.copies, bool))
         log = EpisodeLog(track, source.running, budget)
         bar = stack.enter_context(bars.bar(budget.amount, budget.unit, progress))
 

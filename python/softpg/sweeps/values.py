@@ -19,7 +19,7 @@ from softpg.models import Model
 
 # Their code is known by name. It is not the user's to change, and an upgrade may reword it.
 _LIBRARIES = ("gymnasium.", "softpg.", "builtins.", "typing.", "abc.")
-_CONSTANT = str | numbers.Real | tuple | np.ndarray
+_CONSTANT = (str, numbers.Real, tuple, np.ndarray)
 
 
 def text(plain: object) -> str:
@@ -65,7 +65,7 @@ def _contents(value: Any) -> Any:
     if isinstance(value, FiniteMDP):
         return [value.table, value.noise, value.max_episode_steps]
     if isinstance(value, EnvSpec):
-        maker = value.entry_point
+        maker: Any = value.entry_point
         if isinstance(maker, str) and not maker.startswith(_LIBRARIES):
             maker = load_env_creator(maker)
         return [maker, value.kwargs, value.max_episode_steps, value.additional_wrappers]

@@ -1,0 +1,75 @@
+/* softpg's C interface. It works on the caller's buffers, and no step allocates.
+ *
+ * A function returns SOFTPG_OK, or SOFTPG_ERROR having changed no weight. softpg_last_error() then
+ * says why. Matrices are row-major, and a pointer marked optional may be NULL.
+ * Threads may use separate buffers freely. C++ users have softpg.hpp, which throws instead. */
+#ifndef SOFTPG_H
+#define SOFTPG_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { SOFTPG_OK = 0, SOFTPG_ERROR = 1 };
+enum { SOFTPG_REG = 0, SOFTPG_ALT = 1, SOFTPG_GUARDED = 2 };
+
+/* The latest error on this thread. */
+const char* softpg_last_error(void);
+
+/* One learner: a linear map from features to logits and a value, with its step sizes. */
+typedef struct softpg_policy {
+  double* weights; /* [features, softpg_width(actions)]: the logits, the value, then padding */
+  int64_t features;
+  int64_t actions;
+  int64_t active;       /* The features that one observation has: 1 for a table. */
+  double feature_scale; /* Multiplies every feature: 1 for a table. */
+  int64_t estimator;
+  double lr;
+  double critic_lr;
+  double gamma; /* For the caller's targets. */
+  /* How softpg_encode reads an observation. A table made by hand needs none of it. */
+  int64_t dimensions;
+  int64_t grids;       /* 0 for a linear model. */
+  const double* coder; /* [4 + grids, dimensions], as docs/formats.md describes */
+} softpg_policy;
+
+static inline int64_t softpg_width(int64_t actions) { return (actions + 4) / 4 * 4; }
+
+/* Reads a file from Agent.export. The policy owns its memory until softpg_free. */
+int softpg_load(const char* path, softpg_policy** policy);
+void softpg_free(softpg_policy* policy);
+
+/* An observation's features: `rows` and `values`, each [active]. Only a linear model needs values;
+ * for others they are optional here and below. A table's one row is the state's number. */
+int softpg_encode(const softpg_policy* policy, const double* observation, int32_t* rows, double* values);
+
+/* Fills `probs` [actions], and picks the action at `uniform`, a random number in [0, 1).
+ * `mask` is optional, and true at the legal actions. */
+int softpg_decide(const softpg_policy* policy, const int32_t* rows, const double* values, const bool* mask, double uniform, double* probs, int64_t* action);
+
+int softpg_value(const softpg_policy* policy, const int32_t* rows, const double* values, double* value);
+
+/* Steps the policy and the critic along the advantage of a decision. */
+int softpg_update(const softpg_policy* policy, const int32_t* rows, const double* values, const double* probs, int64_t action, double advantage);
+
+/* The array kernels, as in Python. Each also exists for float, with an f after its name.
+ * Masks, `terminated`, `truncated` and `next_values` are optional. */
+#define SOFTPG_DECLARE_ARRAY_KERNELS(T, f) \
+  int softpg_softmax##f(const T* logits, int64_t rows, int64_t actions, const bool* mask, double temperature, T* out); \
+  int softpg_sample##f(const T* logits, int64_t rows, int64_t actions, const bool* mask, double temperature, const double* uniforms, int64_t* out); \
+  /* weights += lr * the summed gradient. Give `states` for a table, or else dense `features` \
+   * [samples, height]. It allocates only for over 1,024 logits at once. */ \
+  int softpg_update_weights##f(T* weights, int64_t height, int64_t actions, int64_t samples, const int64_t* states, const T* features, const int64_t* taken, const T* advantages, double lr, int64_t estimator, const bool* mask, double temperature); \
+  int softpg_reward_to_go##f(const T* rewards, int64_t steps, double gamma, const bool* terminated, const bool* truncated, const T* next_values, const bool* mask, T* out);
+
+SOFTPG_DECLARE_ARRAY_KERNELS(double, )
+SOFTPG_DECLARE_ARRAY_KERNELS(float, f)
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,45 @@
+"""One learner in the form that the C interface works on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from softpg import checks
+from softpg.agents.population import Population
+from softpg.estimators import NAMES
+from softpg.lanes import Array
+from softpg.models.linear_map import LinearMap
+from softpg.storage.export import POLICY
+
+
+class NativePolicy(NamedTuple):
+    policy: Array
+    """A softpg_policy with null pointers."""
+    coder: Array
+    weights: Array
+    """The learner's own, not a copy."""
+
+
+def native_policy(population: Population, learner: int | None) -> NativePolicy:
+    if learner is None and population.size > 1:
+        raise ValueError(f"learner must say which of the {population.size} learners is meant")
+    index = checks.whole("learner", learner or 0, 0, population.size - 1)
+    weights, coder, numbers = population.weights, population.coder, population.numbers
+    if not isinstance(weights, LinearMap):
+        raise ValueError("native code runs only Tabular, Tiles and Linear models, without escort")
+    if population.estimators.codes[index] >= NAMES.index("natural"):
+        raise ValueError('native code has only the estimators "reg", "alt" and "guarded"')
+    fields = {
+        "features": coder.height,
+        "actions": population.choices,
+        "active": coder.active,
+        "feature_scale": coder.scale,
+        "estimator": population.estimators.codes[index],
+        "lr": numbers["lr"][index],
+        "critic_lr": 0 if population.critic.rates is None else numbers["critic_lr"][index],
+        "gamma": population.discount[index],
+        "dimensions": coder.table.shape[1],
+        "grids": len(coder.table) - 4,
+    }
+    policy = np.array([tuple(fields.get(name, 0) for name in POLICY.names or ())], POLICY)
+    return NativePolicy(policy, coder.table, weights.array[index])

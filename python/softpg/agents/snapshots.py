@@ -1,0 +1,98 @@
+"""All that an agent is, as a description and arrays. Saving, pickling and copying all use it."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from softpg.agents.population import RANGES
+from softpg.agents.trajectories import Trajectories
+from softpg.critics import ExactCritic
+from softpg.lanes import Array
+from softpg.mdp import FiniteMDP
+from softpg.storage import descriptions
+
+if TYPE_CHECKING:
+    from softpg.agents.agent import Agent
+
+Arrays = dict[str, Array]
+
+# These only set the start, which the arrays then overwrite.
+_SUPERSEDED = ("seed", "logits_init", "mdp")
+
+
+def _under(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def _from_under(prefix: str, arrays: Arrays) -> Arrays:
+    return {
+        name[len(prefix) + 1 :]: x for name, x in arrays.items() if name.startswith(f"{prefix}.")
+    }
+
+
+def _buffers(agent: "Agent") -> Arrays:
+    """The arrays of fixed size, themselves."""
+    buffers = agent.population.state()
+    for number, desk in enumerate(agent.desks.open.values()):
+        buffers |= _under(f"desk{number}", desk.state())
+    return buffers
+
+
+def _trajectories(agent: "Agent") -> Iterator[tuple[str, Trajectories]]:
+    for copies, rollouts in agent.population.shared.items():
+        yield f"rollouts{copies}", rollouts
+    for number, desk in enumerate(agent.desks.open.values()):
+        if desk.track.trajectories is not None:
+            yield f"steps{number}", desk.track.trajectories
+
+
+def take(agent: "Agent") -> tuple[dict[str, Any], Arrays]:
+    """The description still holds the user's own keys and functions."""
+    population, arrays = agent.population, _buffers(agent)
+    options = {k: v for k, v in population.options.items() if k not in (*RANGES, *_SUPERSEDED)}
+    choices = population.estimators.choices
+    options["estimator"] = choices if len(choices) > 1 else choices[0]
+    options["model"] = {"name": type(agent.model).__name__, **vars(agent.model)}
+    for name, trajectories in _trajectories(agent):
+        arrays |= _under(name, trajectories.contents())
+    if isinstance(population.critic, ExactCritic) and population.critic.mdp is not None:
+        mdp, arrays["swapped"] = population.critic.task()
+        arrays |= _under("mdp", mdp.to_arrays())
+    description = {
+        "observation_space": descriptions.describe_space(agent.observation_space),
+        "action_space": descriptions.describe_space(agent.action_space),
+        "options": {k: v.item() if isinstance(v, np.generic) else v for k, v in options.items()},
+        "own_mdp": population.options["mdp"] is not None,
+        "frozen": bool(agent.frozen),
+        "overlapping": agent.desks.overlapping,
+        "keys": list(agent.desks.open),
+        "masked": [desk.exchange.masked for desk in agent.desks.open.values()],
+        "rollouts": list(population.shared),
+    }
+    return description, arrays
+
+
+def restore(kind: "type[Agent]", description: dict[str, Any], arrays: Arrays) -> "Agent":
+    spaces = (
+        descriptions.build_space(description[x]) for x in ("observation_space", "action_space")
+    )
+    agent = kind(next(spaces), next(spaces), **description["options"] | _from_under("option", arrays))
+    agent.frozen, agent.desks.overlapping = description["frozen"], description["overlapping"]
+    if "swapped" in arrays:
+        swapped = arrays["swapped"].astype(bool).reshape(agent.population.size)
+        mdp = FiniteMDP.from_arrays(_from_under("mdp", arrays))
+        agent.population.options["mdp"] = mdp if description["own_mdp"] else None
+        agent.attach(mdp, lambda: swapped)
+    for copies in description["rollouts"]:
+        agent.new_track(copies)
+    for key, masked in zip(description["keys"], description["masked"], strict=True):
+        agent.desks.open[key] = desk = agent.desks.spare(agent)
+        desk.exchange.masked = bool(masked)
+    for name, buffer in _buffers(agent).items():
+        if (arrays[name].shape, arrays[name].dtype) != (buffer.shape, buffer.dtype):
+            raise ValueError(f"{name} does not fit the agent")
+        buffer[...] = arrays[name]
+    for name, trajectories in _trajectories(agent):
+        trajectories.fill(_from_under(name, arrays))
+    return agent

@@ -1,0 +1,24 @@
+"""softpg under ``@njit``, through the same compiled kernels.
+
+Importing this makes ``softpg.softmax``, ``sample``, ``tabular_update``, ``linear_update`` and
+``reward_to_go`` callable in jitted code. ``learner(agent)`` brings in an agent's policy and critic,
+tile coding included, for ``encode``, ``decide``, ``value`` and ``update``.
+"""
+
+from softpg import extras
+
+extras.needed("numba", "numba", "softpg.interop.numba")
+
+from softpg.interop.numba import arrays  # noqa: E402, F401
+from softpg.interop.numba.learners import (  # noqa: E402
+    Decision,
+    Learner,
+    decide,
+    encode,
+    learner,
+    new_decision,
+    update,
+    value,
+)
+
+__all__ = ["Decision", "Learner", "decide", "encode", "learner", "new_decision", "update", "value"]

@@ -1,0 +1,87 @@
+"""The kernels in PyTorch's own operations, for the types and devices that they do not serve."""
+
+import torch
+from torch import Tensor
+
+from softpg import _core
+from softpg.interop.torch.tensors import widened
+
+
+def _refuse(wrong: Tensor, message: str) -> None:
+    if wrong.any():
+        raise ValueError(f"{message} in row {int(wrong.flatten().nonzero()[0])}")
+
+
+def log_probs(logits: Tensor, mask: Tensor | None, temperature: float) -> Tensor:
+    scaled = widened(logits) if temperature == 1 else widened(logits) / temperature
+    if mask is not None:
+        _refuse(~mask.expand(logits.shape).any(-1), "mask leaves no legal action")
+        scaled = scaled.masked_fill(~mask, -torch.inf)
+    return scaled.log_softmax(-1)
+
+
+def log_prob(logits: Tensor, actions: Tensor, mask: Tensor | None, temperature: float) -> Tensor:
+    count = logits.shape[-1]
+    _refuse(
+        (actions < 0) | (actions >= count), f"actions must be from 0 to {count - 1}, but are not"
+    )
+    return log_probs(logits, mask, temperature).gather(-1, actions[..., None])[..., 0]
+
+
+def scaled_gradient(
+    logits: Tensor,
+    actions: Tensor,
+    weights: Tensor,
+    signs: Tensor,
+    estimator: str,
+    mask: Tensor | None,
+    temperature: float,
+) -> Tensor:
+    taken, weights = actions[..., None], widened(weights)[..., None] / temperature
+    if mask is not None:
+        _refuse(~mask.expand(logits.shape).gather(-1, taken), "mask forbids the action")
+    centring = weights * (estimator != "alt")
+    if estimator == "guarded":
+        total = widened(logits).nan_to_num(0, 0, 0).sum(-1)
+        centring = weights * ((signs > 0) & (total >= -_core.GUARD_TOLERANCE))[..., None]
+    gradient = log_probs(logits, mask, temperature).exp() * -centring
+    return gradient.scatter_add(-1, taken, weights).to(logits.dtype)
+
+
+def _surprise(logits: Tensor, mask: Tensor | None, temperature: float) -> tuple[Tensor, Tensor]:
+    """π, and -log π with 0 in place of infinity."""
+    logs = log_probs(logits, mask, temperature)
+    return logs.exp(), -logs.masked_fill(logs == -torch.inf, 0)
+
+
+def entropy(logits: Tensor, mask: Tensor | None, temperature: float) -> Tensor:
+    probs, surprise = _surprise(logits, mask, temperature)
+    return (probs * surprise).sum(-1)
+
+
+def entropy_gradient(
+    logits: Tensor, weights: Tensor, mask: Tensor | None, temperature: float
+) -> Tensor:
+    probs, surprise = _surprise(logits, mask, temperature)
+    excess = surprise - (probs * surprise).sum(-1, keepdim=True)
+    return (probs * excess * (widened(weights)[..., None] / temperature)).to(logits.dtype)
+
+
+def sample(logits: Tensor, uniforms: Tensor, mask: Tensor | None, temperature: float) -> Tensor:
+    probs = log_probs(logits, mask, temperature).exp()
+    _refuse(probs.isnan().any(-1), "logits must have a finite maximum and no NaN, but do not")
+    # A parallel running sum need not rise, nor stay level over zeros, so those are ruled out.
+    reached = probs.cumsum(-1, dtype=uniforms.dtype).masked_fill(probs == 0, 0)
+    return (reached > uniforms[..., None] * reached.amax(-1, keepdim=True)).byte().argmax(-1)
+
+
+def scan(terms: Tensor, decays: Tensor) -> Tensor:
+    """y[t] = terms[t] + decays[t]·y[t+1] along the first axis, in log₂ T rounds."""
+    reach = 1
+    while reach < len(terms):
+        near = decays[:-reach]
+        added = torch.where(near == 0, 0, near * terms[reach:])  # A cut stops NaN too.
+        terms = torch.cat([terms[:-reach] + added, terms[-reach:]])
+        decays = torch.cat([near * decays[reach:], decays[-reach:]])
+        reach *= 2
+    return terms

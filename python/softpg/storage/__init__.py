@@ -1,0 +1,1 @@
+"""Agents as files: saved whole, or exported for C and C++."""

@@ -1,0 +1,12 @@
+cmake_minimum_required(VERSION 3.20)
+project(programs LANGUAGES C)
+
+find_package(softpg 0.1 REQUIRED)
+add_executable(replay replay.c)
+add_executable(allocations allocations.cpp)
+set_target_properties(replay PROPERTIES C_STANDARD 99)
+set_target_properties(allocations PROPERTIES CXX_STANDARD 17)
+foreach(program replay allocations)
+  target_link_libraries(${program} PRIVATE softpg::softpg)
+  target_compile_options(${program} PRIVATE -Wall -Wextra -Wpedantic -Werror)
+endforeach()

@@ -1,0 +1,136 @@
+import copy
+import gc
+
+import numba
+import numpy as np
+import pytest
+from gymnasium import spaces
+from numpy.testing import assert_allclose, assert_array_equal
+
+import softpg as pg
+from softpg.interop import numba as native
+
+
+@numba.njit
+def everything(table, weights, features, mask, rng, estimator):
+    states = np.arange(len(features)) % len(table)
+    probs = pg.softmax(table[states], mask=mask, temperature=2)
+    actions = pg.sample(features @ weights, rng, mask=mask)
+    returns = pg.reward_to_go(features[:, 0], 0.9, terminated=actions == 0)
+    pg.tabular_update(table, states, actions, returns, 0.1, estimator=estimator, mask=mask)
+    pg.linear_update(weights, features, actions, returns, 0.1, estimator=estimator)
+    one = pg.sample(table[1], rng)
+    pg.tabular_update(table, 1, one, 2.0, 0.1)
+    pg.linear_update(weights, features[0], one, -1, 0.1, estimator="alt")
+    return probs, actions, returns, pg.softmax(table[0], out=table[0]), table, weights
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_array_functions_give_the_same_bits(rng, dtype):
+    arrays = [rng.normal(size=shape).astype(dtype) for shape in ((4, 3), (5, 3), (9, 5))]
+    arguments = *arrays, np.arange(3) != rng.integers(4, size=(9, 1)), rng, "guarded"
+    expected = everything.py_func(*copy.deepcopy(arguments))
+    for result, wanted in zip(everything(*arguments), expected, strict=True):
+        assert_array_equal(result, wanted, strict=True)
+
+
+@numba.njit
+def update_one(table, states, action, advantage, estimator):
+    pg.tabular_update(table, states, action, advantage, 1.0, estimator=estimator)
+
+
+@pytest.mark.parametrize(
+    ("states", "action", "advantage", "estimator", "message"),
+    [
+        ([2], 0, 1.0, "reg", "states must be from 0 to 1, got 2"),
+        ([0, 1], 0, 1.0, "reg", "states has the wrong size"),
+        ([0], -1, 1.0, "reg", "actions must be"),
+        ([0], 0, np.nan, "reg", "not finite"),
+        ([0], 0, 1.0, "atl", "'reg', 'alt', 'guarded'"),
+    ],
+)
+def test_errors_are_raised_and_change_nothing(states, action, advantage, estimator, message):
+    table = np.zeros((2, 2))
+    with pytest.raises(ValueError, match=message):
+        update_one(table, np.array(states), action, advantage, estimator)
+    assert not table.any()
+
+
+@numba.njit
+def actor_critic_step(learner, here, action, reward, there, mask):
+    now, later = native.new_decision(learner), native.new_decision(learner)
+    native.encode(learner, here, now), native.encode(learner, there, later)
+    drawn = native.decide(learner, now, 0.5, mask)
+    delta = reward + learner.gamma * native.value(learner, later) - native.value(learner, now)
+    native.update(learner, now, action, delta)
+    return drawn, now.probs
+
+
+MIXED = spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Box(0, 1, (2,))])
+
+
+@pytest.mark.parametrize("estimator", ["reg", "alt", "guarded"])
+@pytest.mark.parametrize(
+    ("space", "model", "actions"),
+    [
+        (spaces.Discrete(4), "Tabular", 4),
+        (spaces.MultiDiscrete([2, 2]), "Tabular", 11),
+        (MIXED, "Tiles", 3),
+        (MIXED, "Linear", 2),
+    ],
+)
+def test_a_learner_follows_the_agents_own_rule(rng, estimator, space, model, actions):
+    agent, twin = (
+        pg.ActorCritic(space, actions, model=model, estimator=estimator, lr=0.3, seed=0)
+        for _ in range(2)
+    )
+    learner = native.learner(twin)
+    space.seed(0)
+    for reward in rng.normal(size=100):
+        here, there, mask = (
+            space.sample(),
+            space.sample(),
+            np.arange(actions) != rng.integers(2 * actions),
+        )
+        expected, action = agent.probs(here, mask), agent.act(here, mask)
+        agent.observe(reward, there)
+        vectors = [np.hstack([x] if np.isscalar(x) else x).astype(float) for x in (here, there)]
+        drawn, probs = actor_critic_step(learner, vectors[0], action, reward, vectors[1], mask)
+        assert_allclose(probs, expected, atol=1e-12)
+        assert probs[:drawn].sum() <= 0.5 + 1e-12 < probs[: drawn + 1].sum() + 2e-12
+    assert_allclose(twin.weights, agent.weights, atol=1e-12)
+
+
+def test_a_learner_outlives_its_agent_and_refuses_bad_input():
+    learner = native.learner(pg.ActorCritic(100_000, 2, critic_init=7))
+    gc.collect()
+    decision = native.new_decision(learner)
+    with pytest.raises(ValueError, match="state or feature"):
+        native.value(learner, decision)
+    native.encode(learner, 99_999, decision)
+    assert native.value(learner, decision) == 7
+    for call, message in [
+        (lambda: native.encode(learner, 100_000, decision), r"observation\[0\]"),
+        (lambda: native.update(learner, decision, 0, np.nan), "not finite"),
+        (lambda: native.decide(learner, decision, 1.0), "uniform"),
+        (lambda: native.value(native.learner(pg.ActorCritic(2, 3)), decision), "another learner"),
+        (lambda: native.learner(pg.ActorCritic(2, 3, learners=2)), "which of the 2"),
+        (lambda: native.learner(pg.ActorCritic(2, 3, escort=2)), "without escort"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+    with pytest.raises(TypeError, match="save the agent"):
+        copy.deepcopy(learner)
+
+
+def test_cached_functions_work_in_a_new_process(python):
+    script = """
+import numba, numpy as np, softpg as pg, softpg.interop.numba
+@numba.njit(cache=True)
+def first(logits):
+    return pg.softmax(logits)[0]
+print(first(np.zeros(4)), sum(first.stats.cache_hits.values()))
+"""
+    runner = f"import subprocess, sys\nopen('cached.py', 'w').write({script!r})\n"
+    runner += "for _ in range(2): subprocess.run([sys.executable, 'cached.py'], check=True)"
+    assert python(runner).split() == ["0.25", "0", "0.25", "1"]

@@ -1,0 +1,263 @@
+"""Set SOFTPG_TEST_DEVICE, to "cuda" for one, to run the comparisons on that device too."""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from torch.testing import assert_close
+
+import formulas
+import softpg as pg
+from softpg.interop import torch as ops
+
+DEVICE = os.environ.get("SOFTPG_TEST_DEVICE", "cpu")
+
+
+@pytest.fixture(params=[5, 70])
+def batch(request):
+    torch.manual_seed(0)
+    shape = (3, 4, request.param)
+    logits, actions = torch.randn(shape, dtype=torch.float64), torch.randint(shape[-1], shape[:2])
+    mask = (torch.rand(shape) < 0.7).scatter(-1, actions[..., None], True)
+    counted = torch.tensor([[1, 1, 1, 0], [0, 1, 1, 1], [1, 1, 0, 0]])
+    advantages, noise = torch.randn(2, *shape[:2], dtype=torch.float64)
+    old = ops.selective_log_softmax(logits, actions, mask=mask, temperature=0.7) + 0.3 * noise
+    return (
+        logits,
+        actions,
+        advantages,
+        old,
+        {"mask": mask, "padding_mask": counted, "temperature": 0.7},
+    )
+
+
+def functions(actions, advantages, old, options, estimator="reg"):
+    return {
+        "log_prob": lambda z: ops.selective_log_softmax(z, actions, estimator=estimator, **options),
+        "entropy": lambda z: ops.entropy(z, **options),
+        "policy": lambda z: ops.policy_loss(z, actions, advantages, estimator=estimator, **options),
+        "ppo": lambda z: ops.ppo_loss(z, actions, advantages, old, estimator=estimator, **options),
+    }
+
+
+def value_and_gradient(function, logits):
+    logits = logits.clone().requires_grad_()
+    value = function(logits)
+    return value, torch.autograd.grad(value.sum(), logits)[0]
+
+
+def test_values_are_pytorchs(batch):
+    logits, actions, advantages, old, options = batch
+    counted = options["padding_mask"].bool()
+    policy = torch.distributions.Categorical(
+        logits=(logits / 0.7).masked_fill(~options["mask"], -torch.inf)
+    )
+    logs = policy.log_prob(actions)
+    ratios = (logs - old).exp()
+    expected = {
+        "log_prob": logs * counted,
+        "entropy": policy.entropy() * counted,
+        "policy": -(advantages * logs)[counted].mean(),
+        "ppo": -torch.min(ratios * advantages, ratios.clamp(0.8, 1.2) * advantages)[counted].mean(),
+    }
+    assert_close({name: f(logits) for name, f in functions(*batch[1:]).items()}, expected)
+
+
+def test_gradcheck(batch):
+    logits = batch[0].requires_grad_()
+    for function in functions(*batch[1:]).values():
+        assert torch.autograd.gradcheck(function, logits, fast_mode=logits.shape[-1] > 5)
+        assert torch.autograd.gradgradcheck(function, logits, fast_mode=True)
+
+
+@pytest.mark.parametrize("estimator", formulas.ESTIMATORS)
+def test_each_estimators_gradient(batch, estimator):
+    logits, actions, advantages, old, options = batch
+    share = options["padding_mask"].double() / options["padding_mask"].sum()
+    plain = formulas.logit_gradient(logits, actions, advantages, estimator, options["mask"], 0.7)
+    made = functions(*batch[1:], estimator)
+    ratios = (made["log_prob"](logits) - old).exp()
+    free = torch.where(advantages > 0, ratios < 1.2, ratios > 0.8)
+    for function, weights in [
+        (made["policy"], -share),
+        (
+            lambda z: -made["policy"](z),
+            share,
+        ),  # The guard reads the advantage, not the loss's sign.
+        (made["ppo"], -share * ratios * free),
+        (lambda z: -(made["log_prob"](z) * advantages * share), -share),
+    ]:
+        assert_close(
+            value_and_gradient(function, logits)[1], weights[..., None] * torch.tensor(plain)
+        )
+
+
+def test_alt_on_log_probabilities_is_reg(batch):
+    reg, alt = (functions(*batch[1:], name)["policy"] for name in ("reg", "alt"))
+    expected = value_and_gradient(reg, batch[0])[1]
+    assert not torch.allclose(value_and_gradient(alt, batch[0])[1], expected)
+    raw = batch[1], batch[2]
+    gradients = [
+        value_and_gradient(
+            lambda z, e=name: ops.policy_loss(z.log_softmax(-1), *raw, estimator=e), batch[0]
+        )[1]
+        for name in ("reg", "alt")
+    ]
+    assert_close(*gradients)
+
+
+@pytest.mark.parametrize("vector_mask", [False, True])
+def test_padding_may_hold_anything(batch, vector_mask):
+    logits, actions, advantages, old, options = batch
+    if vector_mask:
+        options["mask"], actions = torch.arange(logits.shape[-1]) > 0, actions.clamp(min=1)
+    expected = [
+        value_and_gradient(f, logits) for f in functions(actions, advantages, old, options).values()
+    ]
+    padding = options["padding_mask"] == 0
+    logits[padding], actions[padding], advantages[padding], old[padding] = (
+        np.nan,
+        -100,
+        np.nan,
+        -np.inf,
+    )
+    if not vector_mask:
+        options["mask"][padding] = False
+    made = functions(actions, advantages, old, options)
+    assert_close([value_and_gradient(f, logits) for f in made.values()], expected)
+
+
+@pytest.mark.parametrize("estimator", formulas.ESTIMATORS)
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.bfloat16, 2e-2), (torch.float16, 2e-3), (torch.float32, 1e-5)]
+)
+def test_other_types_and_devices(batch, estimator, dtype, tolerance):
+    logits, *seen, options = batch
+    logits = logits.to(dtype)
+    moved = {name: x.to(DEVICE) if torch.is_tensor(x) else x for name, x in options.items()}
+    others = functions(*(x.to(DEVICE) for x in seen), moved, estimator)
+    for name, function in functions(*seen, options, estimator).items():
+        result = value_and_gradient(others[name], logits.to(DEVICE))
+        assert result[1].dtype == dtype
+        expected = value_and_gradient(function, logits.double())
+        assert_close(
+            [x.cpu().double() for x in result], list(expected), atol=tolerance, rtol=tolerance
+        )
+    drawn = [
+        ops.sample(z, torch.Generator().manual_seed(1), mask=o["mask"]).cpu()
+        for z, o in ((logits.to(DEVICE), moved), (logits.double(), options))
+    ]
+    assert_close(*drawn)
+
+
+def test_sampling():
+    logits = torch.tensor([0.5, -1, 2, 9]).expand(100_000, 4)
+    mask, generator = torch.tensor([1, 1, 1, 0]), torch.Generator().manual_seed(0)
+    drawn = ops.sample(logits, generator, mask=mask)
+    assert stats.chisquare(drawn.bincount(), 100_000 * formulas.probs([0.5, -1, 2])).pvalue > 0.001
+    assert not torch.equal(drawn, ops.sample(logits, generator, mask=mask))
+    assert torch.equal(drawn, ops.sample(logits, generator.manual_seed(0), mask=mask))
+
+
+def test_a_vocabulary_wide_slice():
+    logits, tokens = torch.randn(2, 4, 150_000), torch.randint(150_000, (2, 3))
+    ours = value_and_gradient(lambda z: ops.selective_log_softmax(z[:, :-1], tokens), logits)
+    exact = value_and_gradient(
+        lambda z: z[:, :-1].log_softmax(-1).gather(-1, tokens[..., None])[..., 0], logits.double()
+    )
+    assert_close([x.double() for x in ours], list(exact), atol=0, rtol=2e-6)
+
+
+@pytest.fixture(params=[0, 1])
+def series(request):
+    torch.manual_seed(0)
+    numbers, (terminated, truncated, skipped) = (
+        torch.randn(3, 9, 6, dtype=torch.float64),
+        torch.rand(3, 9, 6) < 0.2,
+    )
+    return numbers, {
+        "terminated": terminated,
+        "truncated": truncated,
+        "mask": ~skipped,
+        "axis": request.param,
+    }
+
+
+def both_returns(module, options):
+    return lambda x: (
+        module.reward_to_go(x[0], 0.9, next_values=x[2], **options)
+        + 2 * module.gae(*x, 0.9, 0.7, **options)
+    )
+
+
+def test_returns(series):
+    numbers, options = series
+    assert_close(
+        both_returns(ops, options)(numbers).numpy(), both_returns(pg, options)(numbers.numpy())
+    )
+    assert torch.autograd.gradcheck(both_returns(ops, options), numbers.requires_grad_())
+    for baseline in ("mean", "leave_one_out"):
+        expected = pg.group_advantages(numbers.detach(), baseline, axis=1)
+        assert_close(ops.group_advantages(numbers.detach(), baseline, axis=1).numpy(), expected)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float16, 2e-2), (torch.float32, 1e-5)])
+def test_returns_in_other_types_and_devices(series, dtype, tolerance):
+    numbers, options = series
+    numbers[:, ~options["mask"]] = numbers[2, options["terminated"]] = np.nan
+    moved = {name: x.to(DEVICE) if torch.is_tensor(x) else x for name, x in options.items()}
+    result = value_and_gradient(both_returns(ops, moved), numbers.to(DEVICE, dtype))
+    expected = value_and_gradient(both_returns(ops, options), numbers)
+    assert_close([x.cpu().double() for x in result], list(expected), atol=tolerance, rtol=tolerance)
+
+
+def test_one_compiled_graph_holds_them_all():
+    torch.manual_seed(0)
+    actions, rewards = torch.randint(60, (3, 7), device=DEVICE), torch.randn(3, 7, device=DEVICE)
+    counted = rewards > -1
+
+    def loss(logits):
+        to_go = ops.reward_to_go(rewards + logits[..., 0], 0.9, mask=counted, axis=1)
+        advantages = ops.group_advantages(ops.gae(rewards, to_go, to_go, 0.9, 0.5, axis=1), axis=0)
+        old = ops.selective_log_softmax(
+            logits, ops.sample(logits + 99 * (torch.arange(60, device=DEVICE) == 3))
+        )
+        return (
+            ops.policy_loss(logits, actions, advantages, estimator="guarded", padding_mask=counted)
+            + ops.ppo_loss(logits, actions, advantages, old, estimator="alt")
+            + (ops.entropy(logits) + to_go + old).mean()
+        )
+
+    logits = torch.randn(3, 7, 60, device=DEVICE)
+    assert_close(
+        value_and_gradient(torch.compile(loss, fullgraph=True), logits),
+        value_and_gradient(loss, logits),
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda z, a: ops.selective_log_softmax(z, a + 3), "actions must be from 0 to 2"),
+        (lambda z, a: ops.selective_log_softmax(z, a.float()), "actions must be integers"),
+        (lambda z, a: ops.policy_loss(z, a, z[:, :1]), r"advantages must have shape \(2,\)"),
+        (lambda z, a: ops.policy_loss(z, a, a, estimator="atl"), "Did you mean 'alt'"),
+        (lambda z, a: ops.entropy(z, mask=z > 1), "no legal action in row 0"),
+        (lambda z, a: ops.entropy(z, mask=z - torch.inf), "mask must be true or false"),
+        (lambda z, a: ops.entropy(z, temperature=0), "temperature"),
+        (lambda z, a: ops.sample(z / 0), "row 0"),
+        (lambda z, a: ops.reward_to_go(z), "axis is needed"),
+        (lambda z, a: ops.reward_to_go(z, 1.5, axis=0), "gamma"),
+        (lambda z, a: ops.reward_to_go(z, truncated=z == 0, axis=0), "next_values is needed"),
+        (lambda z, a: ops.group_advantages(z[:1], axis=0), "needs other returns"),
+    ],
+)
+def test_bad_input(dtype, call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call(
+            torch.zeros(2, 3, dtype=dtype, device=DEVICE),
+            torch.zeros(2, dtype=torch.int64, device=DEVICE),
+        )

@@ -1,0 +1,45 @@
+"""Each example runs, and shows what it says it does."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def example(name):
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))
+
+
+def test_baselines():
+    measured = example("baselines")["measure"]()
+    biased = {name for name, (bias, error, _) in measured.items() if bias > 3 * error}
+    assert biased == {"reward-to-go, depends on the action", "ALT, no baseline"}
+    variance = {name: row[2] for name, row in measured.items()}
+    assert variance["whole return"] > max(
+        variance["reward-to-go"], variance["whole return, leave-one-out of 4"]
+    )
+    for baseline in ("constant", "learned", "exact"):
+        assert variance[f"reward-to-go, {baseline}"] < variance["reward-to-go"] / 2
+
+
+def test_language_model():
+    rewards = example("language_model")["train"](12)
+    assert np.mean(rewards[-3:]) > np.mean(rewards[:3]) + 0.15
+
+
+def test_simpy_router(tmp_path):
+    router = example("simpy_router")
+    delays = router["compare"](seeds=2)
+    after = {name: values[len(values) // 2 :].mean() for name, values in delays.items()}
+    assert max(after["alt"], after["guarded"]) < 0.8 * min(after["fixed rule"], after["reg"])
+    router["draw"](delays, tmp_path / "router.png")
+    assert (tmp_path / "router.png").stat().st_size > 10_000
+
+
+def test_numba_inventory():
+    agent, profits = example("numba_inventory")["train"]()
+    assert profits[-50_000:].mean() > profits[:2000].mean() + 0.2
+    assert agent.probs([0.0])[1] > 0.9
+    assert agent.probs([12.0])[1] < 0.2
