@@ -14,6 +14,15 @@ SUITES = {
     "chain": "sweeps",
     "tiles": "sweeps",
     "tables": "sweeps",
+    "scipy": "adapters",
+    "stable_baselines": "adapters",
+    "pytorch": "adapters",
+    "embedded": "agents",
+    "training": "agents",
+    "networks": "agents",
+    "studies": "scale",
+    "cores": "scale",
+    "odds_and_ends": "scale",
 }
 
 
@@ -38,4 +47,5 @@ def main() -> None:
     summarise(rows)
 
 
-main()
+if __name__ == "__main__":
+    main()

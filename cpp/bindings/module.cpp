@@ -1,4 +1,5 @@
 #include "register.hpp"
+#include "softpg/arrays.hpp"
 #include "softpg/softpg.hpp"
 
 namespace softpg::python {
@@ -10,6 +11,7 @@ void register_runtime(pybind11::module_& module) {
   module.def("set_num_threads", set_num_threads);
   module.attr("VERSION") = SOFTPG_VERSION;
   module.attr("GUARD_TOLERANCE") = guard_tolerance;
+  module.attr("MOST_DENSE_ACTIONS") = most_dense_actions;
   module.attr("has_openmp") = has_openmp();
   active_target();  // A wrong SOFTPG_ISA stops the import, rather than the first call.
 }

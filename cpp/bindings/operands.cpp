@@ -36,14 +36,17 @@ bool same_elements(const py::array& a, const py::array& b) {
 bool is_transposed_floats(const py::array& array, PyObject* dtype) {
   constexpr int flags = Numpy::NPY_ARRAY_F_CONTIGUOUS_ | Numpy::NPY_ARRAY_ALIGNED_;
   return py::detail::array_proxy(array.ptr())->descr == dtype && array.ndim() == 2 &&
-         (array.flags() & flags) == flags && (dtype == dtype_of<float>() || dtype == dtype_of<double>());
+         (array.flags() & flags) == flags &&
+         (dtype == dtype_of<float>() || dtype == dtype_of<double>());
 }
 
 /// Several times faster than NumPy's own copy.
 template <class T>
 py::object untransposed(const py::array& array) {
   py::array_t<T> copy({array.shape(0), array.shape(1)});
-  run_released(Transpose<T>{static_cast<const T*>(array.data()), array.shape(0), array.shape(1), copy.mutable_data()}, array.size());
+  run_released(Transpose<T>{static_cast<const T*>(array.data()), array.shape(0), array.shape(1),
+                            copy.mutable_data()},
+               array.size());
   return copy;
 }
 
@@ -68,7 +71,8 @@ void* Operand::convert(PyObject* dtype) {
   if (py::detail::array_proxy(given.ptr())->descr == dtype && is_contiguous(array())) {
     plain = given;
   } else if (is_transposed_floats(array(), dtype)) {
-    plain = dtype == dtype_of<float>() ? untransposed<float>(array()) : untransposed<double>(array());
+    plain =
+        dtype == dtype_of<float>() ? untransposed<float>(array()) : untransposed<double>(array());
   } else {
     Py_INCREF(dtype);  // NumPy takes over this reference.
     plain = owned(Numpy::get().PyArray_FromAny_(
@@ -90,7 +94,8 @@ std::vector<std::int64_t> Operand::row_starts() const {
   Size filled = 1;
   for (Size axis = last - 1; axis >= 0; filled *= rows.shape(axis--)) {
     const Size stride = rows.strides(axis) / rows.itemsize();
-    for (Size i = filled; i < filled * rows.shape(axis); ++i) starts[i] = starts[i - filled] + stride;
+    for (Size i = filled; i < filled * rows.shape(axis); ++i)
+      starts[i] = starts[i - filled] + stride;
   }
   return starts;
 }

@@ -35,7 +35,13 @@ struct Policy {
   Logits<T> view() {
     if (split.axis + 1 == std::ssize(logits.shape())) starts = logits.row_starts();
     const T* data = starts.empty() ? logits.as<T>() : static_cast<const T*>(logits.array().data());
-    return {data, split.outer, split.length, split.inner, mask.as_flags(), temperature, starts.empty() ? nullptr : starts.data()};
+    return {data,
+            split.outer,
+            split.length,
+            split.inner,
+            mask.as_flags(),
+            temperature,
+            starts.empty() ? nullptr : starts.data()};
   }
 
   /// Runs make_job(logits, out) in the logits' precision, into an array of the given shape.
@@ -83,14 +89,15 @@ py::object log_prob(handle logits, handle taken, handle mask, handle temperature
   });
 }
 
-/// `draw(n)` supplies n numbers in [0, 1).
+/// `draw(n)` supplies n numbers in [0, 1), and `draw(None)` one, more quickly.
 py::object sample(handle logits, handle draw, handle mask, handle temperature) {
   Policy policy(logits, mask, temperature);
   const std::array count{policy.split.outer};
-  Operand uniforms = numbers(draw(count[0]), "the random numbers");
+  const double only = count[0] == 1 ? real_number(draw(py::none()), "the random number") : 0;
+  Operand uniforms = count[0] == 1 ? Operand{} : numbers(draw(count[0]), "the random numbers");
   Output out(py::none(), "out", dtype_of<std::int64_t>(), policy.rows());
   return with_precision(policy.logits.is_single_precision(), [&]<class T>(T) {
-    const Sample<T> job{policy.view<T>(), uniforms.match(count).as<double>(),
+    const Sample<T> job{policy.view<T>(), uniforms ? uniforms.match(count).as<double>() : &only,
                         out.data<std::int64_t>()};
     run_released(job, product(policy.logits.shape()));
     return out.finish();
@@ -128,7 +135,8 @@ py::object logit_gradient(handle logits, handle actions, handle advantages, hand
 }
 
 /// As logit_gradient, but the guard reads `signs`: autograd's advantages come scaled and negated.
-py::object scaled_gradient(handle logits, handle actions, handle weights, handle signs, handle estimator, handle mask, handle temperature) {
+py::object scaled_gradient(handle logits, handle actions, handle weights, handle signs,
+                           handle estimator, handle mask, handle temperature) {
   Policy policy(logits, mask, temperature);
   Seen seen(actions, weights, estimator, policy.rows());
   Operand guide = numbers(signs, "advantages");
@@ -212,7 +220,7 @@ py::object weight_gradient(handle given, handle indices, handle values, handle o
         real_number(temperature, "temperature")};
     run_released(WeightGradient<T>{policy, inputs.view<T>(samples), seen.view<T>(),
                                    update ? real_number(rate, "lr") : 1, result},
-                 samples * shape[1]);
+                 samples * shape[1] + (inputs.values ? inputs.values.array().size() : 0));
     return out.finish();
   });
 }

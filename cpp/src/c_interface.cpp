@@ -17,7 +17,8 @@ thread_local std::array<char, 256> last_error{};
 
 /// Runs `body`, if no size is negative and no pointer that it needs is null.
 template <class Body>
-int guarded(std::initializer_list<int64_t> sizes, std::initializer_list<const void*> needed, Body body) noexcept {
+int guarded(std::initializer_list<int64_t> sizes, std::initializer_list<const void*> needed,
+            Body body) noexcept {
   try {
     for (const int64_t size : sizes) {
       if (size < 0) fail("a size must not be negative, got %td", Size{size});
@@ -34,7 +35,8 @@ int guarded(std::initializer_list<int64_t> sizes, std::initializer_list<const vo
 }
 
 Estimator estimator_coded(int64_t code) {
-  if (code < SOFTPG_REG || code > SOFTPG_GUARDED) fail("estimator must be one of 'reg', 'alt', 'guarded'");
+  if (code < SOFTPG_REG || code > SOFTPG_GUARDED)
+    fail("estimator must be one of 'reg', 'alt', 'guarded'");
   return static_cast<Estimator>(code);
 }
 
@@ -53,37 +55,64 @@ int softpg_load(const char* path, softpg_policy** policy) {
   return guarded({}, {path, static_cast<void*>(policy)}, [&] { *policy = load(path).release(); });
 }
 
-int softpg_encode(const softpg_policy* policy, const double* observation, int32_t* rows, double* values) {
-  return guarded({}, {policy, observation, rows}, [&] { encode(*policy, observation, rows, values); });
+int softpg_encode(const softpg_policy* policy, const double* observation, int32_t* rows,
+                  double* values) {
+  return guarded({}, {policy, observation, rows},
+                 [&] { encode(*policy, observation, rows, values); });
 }
 
-int softpg_decide(const softpg_policy* policy, const int32_t* rows, const double* values, const bool* mask, double uniform, double* probs, int64_t* action) {
-  return guarded({}, {policy, rows, probs, action}, [&] { *action = decide(*policy, active_of(*policy, rows, values), uniform, probs, mask); });
+int softpg_decide(const softpg_policy* policy, const int32_t* rows, const double* values,
+                  const bool* mask, double uniform, double* probs, int64_t* action) {
+  return guarded({}, {policy, rows, probs, action}, [&] {
+    *action = decide(*policy, active_of(*policy, rows, values), uniform, probs, mask);
+  });
 }
 
-int softpg_value(const softpg_policy* policy, const int32_t* rows, const double* values, double* result) {
-  return guarded({}, {policy, rows, result}, [&] { *result = value(*policy, active_of(*policy, rows, values)); });
+int softpg_value(const softpg_policy* policy, const int32_t* rows, const double* values,
+                 double* result) {
+  return guarded({}, {policy, rows, result},
+                 [&] { *result = value(*policy, active_of(*policy, rows, values)); });
 }
 
-int softpg_update(const softpg_policy* policy, const int32_t* rows, const double* values, const double* probs, int64_t action, double advantage) {
-  return guarded({}, {policy, rows, probs}, [&] { update(*policy, active_of(*policy, rows, values), probs, action, advantage); });
+int softpg_update(const softpg_policy* policy, const int32_t* rows, const double* values,
+                  const double* probs, int64_t action, double advantage) {
+  return guarded({}, {policy, rows, probs}, [&] {
+    update(*policy, active_of(*policy, rows, values), probs, action, advantage);
+  });
 }
 
-#define SOFTPG_DEFINE_ARRAY_KERNELS(T, f) \
-  int softpg_softmax##f(const T* logits, int64_t rows, int64_t actions, const bool* mask, double temperature, T* out) { \
-    return guarded({rows, actions}, {logits, out}, [&] { run(Softmax<T>{{logits, rows, actions, 1, mask, temperature}, out}); }); \
-  } \
-  int softpg_sample##f(const T* logits, int64_t rows, int64_t actions, const bool* mask, double temperature, const double* uniforms, int64_t* out) { \
-    return guarded({rows, actions}, {logits, uniforms, out}, [&] { run(Sample<T>{{logits, rows, actions, 1, mask, temperature}, uniforms, out}); }); \
-  } \
-  int softpg_update_weights##f(T* weights, int64_t height, int64_t actions, int64_t samples, const int64_t* states, const T* features, const int64_t* taken, const T* advantages, double lr, int64_t estimator, const bool* mask, double temperature) { \
-    const void* inputs = states ? static_cast<const void*>(states) : features; \
-    return guarded({height, actions, samples}, {weights, inputs, taken, advantages}, [&] { \
-      run(WeightGradient<T>{{weights, height, actions, 1, mask, temperature}, {samples, states, states ? nullptr : features}, {taken, advantages, estimator_coded(estimator)}, lr, weights}); \
-    }); \
-  } \
-  int softpg_reward_to_go##f(const T* rewards, int64_t steps, double gamma, const bool* terminated, const bool* truncated, const T* next_values, const bool* mask, T* out) { \
-    return guarded({steps}, {rewards, out}, [&] { run(Returns<T>{1, steps, 1, rewards, nullptr, next_values, terminated, truncated, mask, nullptr, gamma, 1, out}); }); \
+#define SOFTPG_DEFINE_ARRAY_KERNELS(T, f)                                                         \
+  int softpg_softmax##f(const T* logits, int64_t rows, int64_t actions, const bool* mask,         \
+                        double temperature, T* out) {                                             \
+    return guarded({rows, actions}, {logits, out},                                                \
+                   [&] { run(Softmax<T>{{logits, rows, actions, 1, mask, temperature}, out}); }); \
+  }                                                                                               \
+  int softpg_sample##f(const T* logits, int64_t rows, int64_t actions, const bool* mask,          \
+                       double temperature, const double* uniforms, int64_t* out) {                \
+    return guarded({rows, actions}, {logits, uniforms, out}, [&] {                                \
+      run(Sample<T>{{logits, rows, actions, 1, mask, temperature}, uniforms, out});               \
+    });                                                                                           \
+  }                                                                                               \
+  int softpg_update_weights##f(T* weights, int64_t height, int64_t actions, int64_t samples,      \
+                               const int64_t* states, const T* features, const int64_t* taken,    \
+                               const T* advantages, double lr, int64_t estimator,                 \
+                               const bool* mask, double temperature) {                            \
+    const void* inputs = states ? static_cast<const void*>(states) : features;                    \
+    return guarded({height, actions, samples}, {weights, inputs, taken, advantages}, [&] {        \
+      run(WeightGradient<T>{{weights, height, actions, 1, mask, temperature},                     \
+                            {samples, states, states ? nullptr : features},                       \
+                            {taken, advantages, estimator_coded(estimator)},                      \
+                            lr,                                                                   \
+                            weights});                                                            \
+    });                                                                                           \
+  }                                                                                               \
+  int softpg_reward_to_go##f(const T* rewards, int64_t steps, double gamma,                       \
+                             const bool* terminated, const bool* truncated, const T* next_values, \
+                             const bool* mask, T* out) {                                          \
+    return guarded({steps}, {rewards, out}, [&] {                                                 \
+      run(Returns<T>{1, steps, 1, rewards, nullptr, next_values, terminated, truncated, mask,     \
+                     nullptr, gamma, 1, out});                                                    \
+    });                                                                                           \
   }
 
 SOFTPG_DEFINE_ARRAY_KERNELS(double, )

@@ -56,12 +56,15 @@ std::uint32_t crc32(std::span<const std::byte> bytes, std::uint32_t crc = 0) {
     return remainders;
   }();
   crc = ~crc;
-  for (const std::byte byte : bytes) crc = table[(crc ^ std::to_integer<std::uint32_t>(byte)) & 0xFF] ^ crc >> 8;
+  for (const std::byte byte : bytes)
+    crc = table[(crc ^ std::to_integer<std::uint32_t>(byte)) & 0xFF] ^ crc >> 8;
   return ~crc;
 }
 
 bool has_sound_sizes(const Policy& policy) {
-  const auto within = [](std::int64_t x, std::int64_t low, std::int64_t high) { return low <= x && x <= high; };
+  const auto within = [](std::int64_t x, std::int64_t low, std::int64_t high) {
+    return low <= x && x <= high;
+  };
   const std::int64_t coded = policy.grids ? policy.grids : policy.dimensions;
   return within(policy.features, 1, most_features) && within(policy.actions, 1, 1 << 24) &&
          within(policy.grids, 0, 4096) &&
@@ -79,7 +82,8 @@ bool has_sound_coder(const Policy& policy) {
       const double offset = coder.offsets[grid * policy.dimensions + d];
       if (!(offset >= 0 && coder.top[d] + offset < coder.cells[d])) return false;
     }
-    rows = policy.grids ? rows * coder.cells[d] : rows + (coder.is_discrete(d) ? coder.cells[d] : 1);
+    rows =
+        policy.grids ? rows * coder.cells[d] : rows + (coder.is_discrete(d) ? coder.cells[d] : 1);
   }
   return rows <= static_cast<double>(policy.features);
 }
@@ -89,12 +93,14 @@ void check_observation(const Policy& policy, const Coder& coder, const double* o
     const double place = observation[d] - coder.low[d];
     if (coder.is_discrete(d) ? !(place >= 0 && place <= coder.top[d] && place == std::floor(place))
                              : !std::isfinite(observation[d])) {
-      fail("observation[%td] must be finite and, if discrete, in its space; got %g", d, observation[d]);
+      fail("observation[%td] must be finite and, if discrete, in its space; got %g", d,
+           observation[d]);
     }
   }
 }
 
-void encode_linear(const Policy& policy, const Coder& coder, const double* observation, std::int32_t* rows, double* values) {
+void encode_linear(const Policy& policy, const Coder& coder, const double* observation,
+                   std::int32_t* rows, double* values) {
   if (values == nullptr) fail("values is needed, because the model is linear");
   double first = 0;
   for (Size d = 0; d < policy.dimensions; ++d) {
@@ -117,21 +123,28 @@ std::unique_ptr<Policy, void (*)(Policy*)> load(const char* path) {
   if (!file) fail("cannot open %s", path);
   Header header{};
   file.read(reinterpret_cast<char*>(&header), sizeof header);
-  if (std::memcmp(header.magic.data(), "softpgEX", 8) != 0) fail("%s is not a policy that softpg exported", path);
-  if (header.format > format) fail("%s is in format %td, from a newer softpg", path, Size{header.format});
+  if (std::memcmp(header.magic.data(), "softpgEX", 8) != 0)
+    fail("%s is not a policy that softpg exported", path);
+  if (header.format > format)
+    fail("%s is in format %td, from a newer softpg", path, Size{header.format});
   const Policy& sizes = header.policy;
   if (!file || header.format != format || !has_sound_sizes(sizes)) fail("%s is damaged", path);
   const std::int64_t coder = (4 + sizes.grids) * sizes.dimensions;
-  const auto count = static_cast<std::uintmax_t>(coder + sizes.features * softpg_width(sizes.actions));
-  if (std::filesystem::file_size(path) != sizeof header + 8 * count + 8) fail("%s is damaged: its size is wrong", path);
+  const auto count =
+      static_cast<std::uintmax_t>(coder + sizes.features * softpg_width(sizes.actions));
+  if (std::filesystem::file_size(path) != sizeof header + 8 * count + 8)
+    fail("%s is damaged: its size is wrong", path);
   auto policy = std::make_unique<Owned>(Owned{sizes, std::vector<double>(count)});
   std::uint64_t expected = 0;
-  file.read(reinterpret_cast<char*>(policy->numbers.data()), static_cast<std::streamsize>(8 * count));
+  file.read(reinterpret_cast<char*>(policy->numbers.data()),
+            static_cast<std::streamsize>(8 * count));
   file.read(reinterpret_cast<char*>(&expected), sizeof expected);
   policy->coder = policy->numbers.data();
   policy->weights = policy->numbers.data() + coder;
-  const std::uint32_t crc = crc32(std::as_bytes(std::span(policy->numbers)), crc32(std::as_bytes(std::span(&header, 1))));
-  if (crc != expected || !has_sound_coder(*policy)) fail("%s is damaged: its contents are wrong", path);
+  const std::uint32_t crc =
+      crc32(std::as_bytes(std::span(policy->numbers)), crc32(std::as_bytes(std::span(&header, 1))));
+  if (crc != expected || !has_sound_coder(*policy))
+    fail("%s is damaged: its contents are wrong", path);
   return {policy.release(), softpg_free};
 }
 
@@ -144,8 +157,14 @@ Active encode(const Policy& policy, const double* observation, std::int32_t* row
     encode_linear(policy, coder, observation, rows, values);
     return {rows, values};
   }
-  run(Locate{{1, nullptr, nullptr, 1}, {observation, 1, policy.dimensions}, coder.low, coder.scale, coder.top,
-             coder.cells, {coder.offsets, policy.dimensions, policy.grids}, {rows, 1, policy.grids}});
+  run(Locate{{1, nullptr, nullptr, 1},
+             {observation, 1, policy.dimensions},
+             coder.low,
+             coder.scale,
+             coder.top,
+             coder.cells,
+             {coder.offsets, policy.dimensions, policy.grids},
+             {rows, 1, policy.grids}});
   for (Size k = 0; values != nullptr && k < policy.active; ++k) values[k] = 1;
   return {rows, nullptr};
 }

@@ -7,6 +7,7 @@
 #include <omp.h>
 #endif
 
+#include <new>
 #include <type_traits>
 
 #include "support.hpp"
@@ -29,7 +30,7 @@ constexpr Size larger(Size a, Size b) { return a < b ? b : a; }
 
 /// Calls body(begin, end) on ranges that cover [0, count) and start at multiples of `grain`, in
 /// parallel if the items, of `cost` elements each, are worth it. Returns the results' bitwise or.
-/// The body must not throw.
+/// The body may throw only std::bad_alloc.
 template <class Body>
 Size in_parallel(Size count, [[maybe_unused]] Size cost, [[maybe_unused]] Size grain, Body body) {
 #ifdef _OPENMP
@@ -38,11 +39,16 @@ Size in_parallel(Size count, [[maybe_unused]] Size cost, [[maybe_unused]] Size g
   const int threads = worth < 2 ? 1 : static_cast<int>(smaller(worth, get_num_threads()));
   if (threads > 1) {
     Size result = 0;
-#pragma omp parallel for num_threads(threads) reduction(| : result)
+    Size starved = 0;
+#pragma omp parallel for num_threads(threads) reduction(| : result, starved)
     for (Size part = 0; part < threads; ++part) {
-      result |= body(grains * part / threads * grain,
-                     smaller(count, grains * (part + 1) / threads * grain));
+      try {
+        result |= body(grains * part / threads * grain, smaller(count, grains * (part + 1) / threads * grain));
+      } catch (const std::bad_alloc&) {
+        starved = 1;
+      }
     }
+    if (starved != 0) throw std::bad_alloc();
     return result;
   }
 #endif
@@ -63,16 +69,17 @@ Size with_count(Size count, Body body) {
 template <class T>
 class Scratch {
  public:
-  explicit Scratch(Size count) : data_(count <= local_count ? local_ : new T[count]) {}
+  explicit Scratch(Size count) : data_(count <= local_count ? local_ : new (alignment) T[count]) {}
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch() {
-    if (data_ != local_) delete[] data_;
+    if (data_ != local_) ::operator delete[](data_, alignment);
   }
   T* data() const { return data_; }
   T& operator[](Size index) const { return data_[index]; }
 
  private:
+  static constexpr std::align_val_t alignment{64};
   static constexpr Size local_count = 1024;
   alignas(64) T local_[local_count];
   T* data_;

@@ -4,6 +4,7 @@
 
 #include "layouts.hpp"
 #include "simd/math.hpp"
+#include "softpg/arrays.hpp"
 
 namespace softpg::SOFTPG_TARGET {
 
@@ -18,11 +19,12 @@ Vector<T> store_exponentials(const Rows& rows, Vector<T> coldness) {
   })[0];
 }
 
-/// Turns stored exponentials into probabilities.
+/// Turns stored exponentials into probabilities, and returns the factor.
 template <class Rows, class T>
-void normalise(const Rows& rows, Vector<T> total) {
+Vector<T> normalise(const Rows& rows, Vector<T> total) {
   const Vector<T> inverse = Vector<T>(1) / total;
   rows.each([&](auto place) { rows.store(place, rows.stored(place) * inverse); });
+  return inverse;
 }
 
 /// Sums over e = exp(d), d = z - max z. The greatest logit's 1 is kept apart, so that the rest is
@@ -88,6 +90,18 @@ void store_gradient(const Rows& rows, Taken taken, Vector<T> advantage, Vector<T
     const Vector<T> push = zero_unless(rows.is_taken(place, taken), advantage);
     rows.store(place, push - centring * weight(place));
   });
+}
+
+/// The whole of it, from the logits.
+template <class Rows, class T>
+void store_logit_gradient(const Rows& rows, const Experience<T>& seen, Vector<T> coldness) {
+  const Vector<T> advantage = rows.per_row(seen.advantages) * coldness;
+  const Flags<T> centred = seen.estimator == Estimator::guarded
+                               ? guard_holds(rows, seen.signs ? rows.per_row(seen.signs) : advantage)
+                               : Flags<T>(seen.estimator == Estimator::reg);
+  const Vector<T> total = store_exponentials(rows, coldness);
+  store_gradient(rows, rows.taken(seen.actions), advantage, zero_unless(centred, advantage) / total,
+                 [&](auto place) { return rows.stored(place); });
 }
 
 }  // namespace softpg::SOFTPG_TARGET

@@ -24,7 +24,8 @@ struct Junction {
     if (road == green) queues[road] = std::max(0, queues[road] - 1);
     green = road;
     for (int i = 0; i < 2; ++i) {
-      if (std::bernoulli_distribution(arrival_chances[i])(random)) queues[i] = std::min(longest_queue, queues[i] + 1);
+      if (std::bernoulli_distribution(arrival_chances[i])(random))
+        queues[i] = std::min(longest_queue, queues[i] + 1);
     }
     return queues[0] + queues[1];
   }
@@ -41,7 +42,8 @@ double run(const softpg::Policy& policy, Junction& junction, std::mt19937_64& ra
     const int cars = junction.step(static_cast<int>(road), random);
     const std::int32_t after = junction.state();
     const double target = -cars + 0.95 * softpg::value(policy, {&after});
-    softpg::update(policy, {&before}, probs.data(), road, target - softpg::value(policy, {&before}));
+    softpg::update(policy, {&before}, probs.data(), road,
+                   target - softpg::value(policy, {&before}));
     waiting += cars;
   }
   return waiting / seconds;

@@ -8,6 +8,7 @@ _Kernel: TypeAlias = Callable[[], int]
 
 VERSION: str
 C_FUNCTIONS: dict[str, int]
+MOST_DENSE_ACTIONS: int
 GUARD_TOLERANCE: float
 has_openmp: bool
 
@@ -31,7 +32,7 @@ def log_prob(
     logits: ArrayLike, actions: ArrayLike, mask: _Optional, temperature: float, /
 ) -> NDArray[Any]: ...
 def sample(
-    logits: ArrayLike, draw: Callable[[int], ArrayLike], mask: _Optional, temperature: float, /
+    logits: ArrayLike, draw: Callable[..., ArrayLike], mask: _Optional, temperature: float, /
 ) -> NDArray[Any]: ...
 def logit_gradient(
     logits: ArrayLike,

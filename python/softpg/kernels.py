@@ -15,8 +15,6 @@ from softpg import _core, checks
 
 Array: TypeAlias = NDArray[Any]
 
-# From this many multiplications, BLAS is quicker at a dense product than the native loops.
-_BLAS_WORK = 8192
 
 
 def softmax(
@@ -212,7 +210,8 @@ def _suits_blas(weights: object, features: Array, lr: float | None) -> bool:
     return (
         type(weights) is np.ndarray
         and weights.ndim == 2
-        and features.size * weights.shape[1] >= _BLAS_WORK
+        and weights.shape[1] > _core.MOST_DENSE_ACTIONS
+        and features.size >= 8 * len(weights) > 0
         and features.shape[-1:] == weights.shape[:1]
         and weights.dtype in (np.float32, np.float64)
         and features.dtype.kind in "biuf"

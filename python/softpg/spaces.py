@@ -90,9 +90,9 @@ class Layout:
             [np.full(leaf.low.size, leaf.discrete) for leaf in self._leaves]
         )
         self.size = len(self.low)
-        self._plain_states = range(0)
+        self.plain_states = range(0)
         if isinstance(space, spaces.Discrete):
-            self._plain_states = range(int(space.start), int(space.start) + int(space.n))
+            self.plain_states = range(int(space.start), int(space.start) + int(space.n))
         self._plain_shape = (self.size,) if isinstance(space, spaces.Box) else None
         if self._plain_shape != space.shape or self.size > 64:
             self._plain_shape = None
@@ -107,7 +107,7 @@ class Layout:
                 and math.isfinite(sum(observation.tolist()))
             ):
                 return observation
-        elif (kind is int or kind is np.int64) and int(observation) in self._plain_states:
+        elif (kind is int or kind is np.int64) and int(observation) in self.plain_states:
             return observation
         return self.vectors(observation, (), name)
 

@@ -41,7 +41,7 @@ def test_small_probabilities_keep_their_precision(dtype, lowest):
 
 
 @pytest.mark.parametrize("name", AXIS_FUNCTIONS)
-@pytest.mark.parametrize("shape", [(7,), (3, 70), (70, 3), (4, 5, 19), (2, 40, 1, 9)])
+@pytest.mark.parametrize("shape", [(7,), (3, 70), (70, 3), (4, 5, 19), (2, 40, 1, 9), (2, 20, 150)])
 def test_any_axis_with_mask_and_temperature(rng, name, shape):
     logits = rng.normal(0, 3, shape)
     for axis in range(-len(shape), len(shape)):

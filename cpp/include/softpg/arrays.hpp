@@ -99,6 +99,9 @@ struct Features {
   const std::int64_t* offsets = nullptr;  ///< [samples + 1], rising from 0.
 };
 
+/// With dense features and more actions than this, a BLAS library is quicker than WeightGradient.
+constexpr Size most_dense_actions = 64;
+
 /// out += rate * features^T * g, where g is the logit gradient at features * weights.
 /// Rows that no feature names are neither read nor written.
 template <class T>

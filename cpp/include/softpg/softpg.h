@@ -44,26 +44,37 @@ void softpg_free(softpg_policy* policy);
 
 /* An observation's features: `rows` and `values`, each [active]. Only a linear model needs values;
  * for others they are optional here and below. A table's one row is the state's number. */
-int softpg_encode(const softpg_policy* policy, const double* observation, int32_t* rows, double* values);
+int softpg_encode(const softpg_policy* policy, const double* observation, int32_t* rows,
+                  double* values);
 
 /* Fills `probs` [actions], and picks the action at `uniform`, a random number in [0, 1).
  * `mask` is optional, and true at the legal actions. */
-int softpg_decide(const softpg_policy* policy, const int32_t* rows, const double* values, const bool* mask, double uniform, double* probs, int64_t* action);
+int softpg_decide(const softpg_policy* policy, const int32_t* rows, const double* values,
+                  const bool* mask, double uniform, double* probs, int64_t* action);
 
-int softpg_value(const softpg_policy* policy, const int32_t* rows, const double* values, double* value);
+int softpg_value(const softpg_policy* policy, const int32_t* rows, const double* values,
+                 double* value);
 
 /* Steps the policy and the critic along the advantage of a decision. */
-int softpg_update(const softpg_policy* policy, const int32_t* rows, const double* values, const double* probs, int64_t action, double advantage);
+int softpg_update(const softpg_policy* policy, const int32_t* rows, const double* values,
+                  const double* probs, int64_t action, double advantage);
 
 /* The array kernels, as in Python. Each also exists for float, with an f after its name.
  * Masks, `terminated`, `truncated` and `next_values` are optional. */
-#define SOFTPG_DECLARE_ARRAY_KERNELS(T, f) \
-  int softpg_softmax##f(const T* logits, int64_t rows, int64_t actions, const bool* mask, double temperature, T* out); \
-  int softpg_sample##f(const T* logits, int64_t rows, int64_t actions, const bool* mask, double temperature, const double* uniforms, int64_t* out); \
-  /* weights += lr * the summed gradient. Give `states` for a table, or else dense `features` \
-   * [samples, height]. It allocates only for over 1,024 logits at once. */ \
-  int softpg_update_weights##f(T* weights, int64_t height, int64_t actions, int64_t samples, const int64_t* states, const T* features, const int64_t* taken, const T* advantages, double lr, int64_t estimator, const bool* mask, double temperature); \
-  int softpg_reward_to_go##f(const T* rewards, int64_t steps, double gamma, const bool* terminated, const bool* truncated, const T* next_values, const bool* mask, T* out);
+#define SOFTPG_DECLARE_ARRAY_KERNELS(T, f)                                                        \
+  int softpg_softmax##f(const T* logits, int64_t rows, int64_t actions, const bool* mask,         \
+                        double temperature, T* out);                                              \
+  int softpg_sample##f(const T* logits, int64_t rows, int64_t actions, const bool* mask,          \
+                       double temperature, const double* uniforms, int64_t* out);                 \
+  /* weights += lr * the summed gradient. Give `states` for a table, or else dense `features`     \
+   * [samples, height]. It allocates only for over 1,024 logits at once. */                       \
+  int softpg_update_weights##f(T* weights, int64_t height, int64_t actions, int64_t samples,      \
+                               const int64_t* states, const T* features, const int64_t* taken,    \
+                               const T* advantages, double lr, int64_t estimator,                 \
+                               const bool* mask, double temperature);                             \
+  int softpg_reward_to_go##f(const T* rewards, int64_t steps, double gamma,                       \
+                             const bool* terminated, const bool* truncated, const T* next_values, \
+                             const bool* mask, T* out);
 
 SOFTPG_DECLARE_ARRAY_KERNELS(double, )
 SOFTPG_DECLARE_ARRAY_KERNELS(float, f)

@@ -20,14 +20,16 @@ struct Active {
 /// A table on the caller's `weights`: states * softpg_width(actions) numbers, usually all zero.
 inline Policy table(double* weights, Size states, Size actions, double lr, double critic_lr,
                     Estimator estimator = Estimator::guarded) {
-  return {weights, states, actions, 1, 1, static_cast<std::int64_t>(estimator), lr, critic_lr, 1, 0, 0, nullptr};
+  return {weights, states,    actions, 1, 1, static_cast<std::int64_t>(estimator),
+          lr,      critic_lr, 1,       0, 0, nullptr};
 }
 
 /// Reads a file from Agent.export.
 std::unique_ptr<Policy, void (*)(Policy*)> load(const char* path);
 
 /// Fills `rows` and, for a linear model, `values`. Each has room for policy.active numbers.
-Active encode(const Policy& policy, const double* observation, std::int32_t* rows, double* values = nullptr);
+Active encode(const Policy& policy, const double* observation, std::int32_t* rows,
+              double* values = nullptr);
 
 struct Decide {
   const Policy* policy;
@@ -46,12 +48,14 @@ struct Update {
 };
 
 /// Fills `probs`, and returns the action at `uniform`, a random number in [0, 1).
-inline Size decide(const Policy& policy, Active active, double uniform, double* probs, const bool* mask = nullptr) {
+inline Size decide(const Policy& policy, Active active, double uniform, double* probs,
+                   const bool* mask = nullptr) {
   return run(Decide{&policy, active, mask, uniform, probs});
 }
 
 /// Steps the policy and the critic along the advantage of a decision.
-inline void update(const Policy& policy, Active active, const double* probs, Size action, double advantage) {
+inline void update(const Policy& policy, Active active, const double* probs, Size action,
+                   double advantage) {
   run(Update{&policy, active, probs, action, advantage});
 }
 

@@ -116,7 +116,8 @@ void check_returns(const Returns<T>& job) {
   for (Size i = 0; job.gammas != nullptr && i < count; ++i) check_fraction("gamma", job.gammas[i]);
   for (Size i = 0; job.truncated != nullptr && job.next_values == nullptr && i < count; ++i) {
     if (job.truncated[i] && !(job.terminated && job.terminated[i]) && !(job.mask && !job.mask[i])) {
-      fail("next_values is needed, because step %td is truncated and its return goes on", i / job.inner % job.steps);
+      fail("next_values is needed, because step %td is truncated and its return goes on",
+           i / job.inner % job.steps);
     }
   }
 }

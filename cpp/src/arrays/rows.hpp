@@ -15,24 +15,27 @@ constexpr Size longest_narrow_row = width<T> < 8 ? 24 : 3 * width<T> - 1;
 /// Rows that are transposed at a time: few enough to stay in the first-level cache.
 constexpr Size tile_rows = 64;
 
+inline Lines<const bool> transposed_mask(const bool* mask, Size first, Size count, Size actions, bool* tile) {
+  if (mask == nullptr) return {};
+  for (Size action = 0; action < actions; ++action) {
+    const bool* column = mask + first * actions + action;
+#pragma GCC unroll 8
+    for (Size row = 0; row < count; ++row) std::memcpy(tile + action * tile_rows + row, column + row * actions, 1);
+  }
+  return {tile, tile_rows, actions};
+}
+
 template <class T, class Formula>
 [[gnu::flatten, gnu::noinline]] Size narrow_rows(const Logits<T> logits, auto actions, T* out,
                                                  Size begin, Size end, Formula formula) {
   alignas(64) T tile[longest_narrow_row<T> * tile_rows];
   alignas(64) bool mask_tile[longest_narrow_row<T> * tile_rows];
   const Lines<T> lines{tile, tile_rows, actions};
-  const Lines<const bool> mask{logits.mask ? mask_tile : nullptr, tile_rows, actions};
   Size result = 0;
   for (Size first = begin; first < end; first += tile_rows) {
     const Size count = smaller(tile_rows, end - first);
     transpose(RowList<const T>{logits.data, logits.starts, actions}.from(first), count, lines);
-    for (Size action = 0; logits.mask != nullptr && action < actions; ++action) {
-      const bool* column = logits.mask + first * actions + action;
-#pragma GCC unroll 8
-      for (Size row = 0; row < count; ++row) {
-        mask_tile[action * tile_rows + row] = column[row * actions];
-      }
-    }
+    const Lines<const bool> mask = transposed_mask(logits.mask, first, count, actions, mask_tile);
     each_vector<T>(0, count, [&]<class L>(L lanes) {
       result |= formula(Across<T, L>{
           lanes, lanes.at(first + lanes.start), {tile, tile_rows, actions}, mask, lines});
@@ -48,9 +51,9 @@ template <class T, class Formula>
   Size result = 0;
   for (Size row = begin; row < end; ++row) {
     const Size start = row * logits.actions;
-    result |=
-        formula(Along<T>{row, logits.actions, logits.data + (logits.starts ? logits.starts[row] : start),
-                         logits.mask ? logits.mask + start : nullptr, out ? out + start : nullptr});
+    result |= formula(
+        Along<T>{row, logits.actions, logits.data + (logits.starts ? logits.starts[row] : start),
+                 logits.mask ? logits.mask + start : nullptr, out ? out + start : nullptr});
   }
   return result;
 }
@@ -69,21 +72,32 @@ Size each_row(const Logits<T>& logits, T* out, Formula formula) {
                      });
 }
 
-/// Rows that run down a middle axis already have one row in each lane.
+/// Rows that run down a middle axis already have one row in each lane. Long ones are copied out a
+/// strip at a time, since lines that lie far apart evict each other from the cache between passes.
 template <class T, class Formula>
-[[gnu::flatten]] Size strided_rows(const Logits<T> logits, T* out, Size begin, Size end,
-                                   Formula formula) {
+[[gnu::flatten]] Size strided_rows(const Logits<T> logits, T* out, Size begin, Size end, Formula formula) {
+  constexpr Size strip = 256 / sizeof(T);
   const Size inner = logits.inner;
-  for (Size slab = begin / inner; slab * inner < end; ++slab) {
-    const Size start = slab * logits.actions * inner;
-    const Size first = slab * inner;
-    each_vector<T>(larger(0, begin - first), smaller(inner, end - first), [&]<class L>(L lanes) {
-      formula(Across<T, L>{lanes,
-                           lanes.at(first + lanes.start),
-                           {logits.data + start, inner, logits.actions},
-                           {logits.mask ? logits.mask + start : nullptr, inner, logits.actions},
-                           {out ? out + start : nullptr, inner, logits.actions}});
+  const Size actions = logits.actions;
+  const bool copied = actions > 16 && actions <= 8192 && inner > 2 * strip;
+  const Scratch<T> copy(copied ? actions * strip : 0);
+  for (Size row = begin; row < end;) {
+    const Size start = row / inner * actions * inner + row % inner;
+    const Size count = smaller(smaller(end - row, inner - row % inner), copied ? strip : inner);
+    Lines<const T> from{logits.data + start, inner, actions};
+    const Lines<T> to{out ? out + start : nullptr, inner, actions};
+    const Lines<T> near = copied ? Lines<T>{copy.data(), strip, actions} : to;
+    const auto move = [&](auto source, auto target) {
+      for (Size action = 0; action < actions; ++action) {
+        each_vector<T>(0, count, [&](auto lanes) { lanes.store(target[action], lanes.load(source[action])); });
+      }
+    };
+    if (copied) move(std::exchange(from, {near.data, strip, actions}), near);
+    each_vector<T>(0, count, [&]<class L>(L lanes) {
+      formula(Across<T, L>{lanes, lanes.at(row + lanes.start), from, {logits.mask ? logits.mask + start : nullptr, inner, actions}, near});
     });
+    if (copied && out != nullptr) move(near, to);
+    row += count;
   }
   return 0;
 }

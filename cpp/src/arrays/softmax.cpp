@@ -63,7 +63,8 @@ template <class T>
 Size transpose_array(const Transpose<T>& job) {
   return in_parallel(job.rows, job.columns / 2, tile_rows, [&](Size begin, Size end) {
     T* lines = const_cast<T*>(job.data) + begin;  // Copying outward only reads them.
-    transpose(RowList<T>{job.out, nullptr, job.columns}.from(begin), end - begin, Lines<T>{lines, job.rows, job.columns});
+    transpose(RowList<T>{job.out, nullptr, job.columns}.from(begin), end - begin,
+              Lines<T>{lines, job.rows, job.columns});
     return Size{0};
   });
 }

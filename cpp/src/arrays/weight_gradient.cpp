@@ -1,5 +1,6 @@
 // Gradients and updates of tables and linear policies.
 #include "arrays/checks.hpp"
+#include "arrays/dense_gradient.hpp"
 #include "policy.hpp"
 
 namespace softpg::SOFTPG_TARGET {
@@ -162,6 +163,20 @@ void add_by_state(const WeightGradient<T>& job) {
   }
 }
 
+/// Returns false, having changed nothing, if an update is not finite.
+template <class T>
+bool add_by_tile(const WeightGradient<T>& job) {
+  const Size count = job.weights.rows * job.weights.actions;
+  const Scratch<T> gradient(count);
+  dense_gradient(job, gradient.data());
+  const auto rate = static_cast<T>(job.rate);
+  for (Size i = 0; job.out == job.weights.data && i < count; ++i) {
+    if (!__builtin_isfinite(gradient[i] * rate)) return false;
+  }
+  add_row(job.out, gradient.data(), rate, count);
+  return true;
+}
+
 template <class T>
 Size weight_gradient(const WeightGradient<T>& job) {
   Logits<T> sampled = job.weights;
@@ -173,9 +188,13 @@ Size weight_gradient(const WeightGradient<T>& job) {
       2 * job.weights.rows <= sampled.rows) {
     check_taken(sampled, job.experience.actions);
     add_by_state(job);
-  } else {
-    add_by_sample(job, sampled);
+    return 0;
   }
+  if (job.features.indices == nullptr && sampled.actions <= most_dense_actions && sampled.rows >= 8) {
+    check_taken(sampled, job.experience.actions);
+    if (add_by_tile(job)) return 0;  // If not, the general way finds the row that is to blame.
+  }
+  add_by_sample(job, sampled);
   return 0;
 }
 

@@ -28,6 +28,20 @@ Size each_active(const Batch& batch, Size cost, Body body) {
   });
 }
 
+/// Samples that go through one pass of a kernel before the next, so that no load waits on a store.
+constexpr Size chunk_samples = 64;
+
+/// Calls body(begin, end) on each chunk, and returns the results' bitwise or.
+template <class Body>
+Size each_chunk(Size samples, Size cost, Body body) {
+  return in_parallel(samples, cost, chunk_samples, [&](Size begin, Size end) {
+    Size result = 0;
+    for (; begin < end; begin += chunk_samples)
+      result |= body(begin, smaller(end, begin + chunk_samples));
+    return result;
+  });
+}
+
 /// The same lines, with a count that the compiler may know.
 template <class T>
 Lines<T> counted(const Lines<T>& lines, Size count) {

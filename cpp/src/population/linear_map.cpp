@@ -7,9 +7,6 @@ namespace softpg::SOFTPG_TARGET {
 
 using Quad [[gnu::vector_size(32), gnu::aligned(8), gnu::may_alias]] = double;
 
-/// Samples whose quads are gathered before any is transposed, so that no load waits on a store.
-constexpr Size chunk_samples = 64;
-
 inline void check_rows(const Batch& batch, const LinearMap& map) {
   using Rows = Vector<std::uint32_t>;
   Rows greatest(0);
@@ -106,16 +103,6 @@ template <class Map>
       return 0;
     });
   }
-}
-
-template <class Body>
-Size each_chunk(Size samples, Size cost, Body body) {
-  return in_parallel(samples, cost, chunk_samples, [&](Size begin, Size end) {
-    Size result = 0;
-    for (; begin < end; begin += chunk_samples)
-      result |= body(begin, smaller(end, begin + chunk_samples));
-    return result;
-  });
 }
 
 Size gather(const Gather& job) {

@@ -77,25 +77,30 @@ void store_columns(T* rows, Vector<T> (&vectors)[columns]) {
   unrolled<columns>([&](auto i) { vectors[i].store_unaligned(rows + i * width<T>); });
 }
 
-/// Rows of one length: one after another, or at the given `starts`.
+/// Rows of one length: `pitch` apart, or at the given `starts`.
 template <class T>
 struct RowList {
   T* data;
   const std::int64_t* starts;
   Size length;
+  Size pitch = length;
 
-  T* operator[](Size row) const { return data + (starts ? starts[row] : row * length); }
-  RowList from(Size row) const { return starts ? RowList{data, starts + row, length} : RowList{(*this)[row], nullptr, length}; }
+  T* operator[](Size row) const { return data + (starts ? starts[row] : row * pitch); }
+  RowList from(Size row) const {
+    return starts ? RowList{data, starts + row, length} : RowList{(*this)[row], nullptr, length, pitch};
+  }
 };
 
 /// Copies `count` rows into lines, or back if `Row` is not const.
 template <class Row, class T>
 class Transposer {
  public:
-  [[gnu::noinline, gnu::flatten]] static void copy(const RowList<Row> rows, Size count, const Lines<T> lines) {
+  [[gnu::noinline, gnu::flatten]] static void copy(const RowList<Row> rows, Size count,
+                                                   const Lines<T> lines) {
     Size done = 0;
     unrolled<5>([&](auto i) {
-      if (rows.length == i + 2 && rows.starts == nullptr) done = copy_packed<i + 2>(rows.data, count, lines);
+      if (rows.length == i + 2 && rows.starts == nullptr && rows.pitch == rows.length)
+        done = copy_packed<i + 2>(rows.data, count, lines);
     });
     each_vector<T>(done, count, [&](auto group) {
       each_vector<T>(0, rows.length, [&](auto part) { copy_part(rows, group, part, lines); });
@@ -124,13 +129,15 @@ class Transposer {
 
   template <class Group, class Part>
   static void copy_part(const RowList<Row>& rows, Group group, Part part, Lines<T> lines) {
-    if (smaller(group.count(), part.count()) > width<T> / 8) return copy_square(rows, group, part, lines);
+    if (smaller(group.count(), part.count()) > width<T> / 8)
+      return copy_square(rows, group, part, lines);
     // A sliver is quicker to copy number by number.
     for (Size column = part.start; column < part.start + part.count(); ++column) {
       if constexpr (inward) {
         group.store(lines[column], group.collect([&](Size row) { return rows[row][column]; }));
       } else {
-        for (Size row = group.start; row < group.start + group.count(); ++row) rows[row][column] = lines[column][row];
+        for (Size row = group.start; row < group.start + group.count(); ++row)
+          rows[row][column] = lines[column][row];
       }
     }
   }

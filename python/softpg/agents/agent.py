@@ -153,6 +153,7 @@ class Agent(abc.ABC):
         defaults = {"estimator": estimator, "lr": lr, "critic_lr": critic_lr}
         options |= {name: value for name, value in defaults.items() if options[name] is None}
 
+    @abc.abstractmethod
     def _settle(self, options: dict[str, Any]) -> None:
         """Checks the algorithm's own options, and fills in what depends on them."""
 

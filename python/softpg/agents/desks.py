@@ -82,6 +82,8 @@ class SingleDesk(Desk):
         exchange = self.exchange
         self._observation: Any = exchange.observations[:, 0]
         self._reached: Any = exchange.reached[:, 0]
+        self._state, self._reached_state = self._observation.data, self._reached.data
+        self._states = self.layout.plain_states
         self._action = exchange.actions.data
         self._reward: Any = exchange.rewards.data
         self._terminated = exchange.terminated.data
@@ -93,14 +95,18 @@ class SingleDesk(Desk):
         self._diverged = track.population.weights.diverged.data
 
     def act(self, observation: Any, mask: Any, active: Any, greedy: bool) -> int:
-        vector = self.layout.vector(observation)
+        plain = type(observation) is int and observation in self._states
+        vector = observation if plain else self.layout.vector(observation)
         if active is not None:
             self._active(active)
         if mask is not None:
             self.exchange.mask[:, 0] = spaces.legal_actions(mask, (len(self.exchange.mask),))
         self.exchange.masked = mask is not None
         self._waiting[0] = IDLE
-        self._observation[...] = vector
+        if plain:
+            self._state[0] = vector
+        else:
+            self._observation[...] = vector
         if greedy:
             self._waiting[0] = GREEDY
             return int(self._best_actions()[0])
@@ -123,14 +129,17 @@ class SingleDesk(Desk):
         waiting = self._waiting[0]
         if waiting == IDLE:
             raise RuntimeError(NO_ACTION)
-        reward = checks.reward("reward", reward)
+        if not (type(reward) is float and -1e308 < reward < 1e308):
+            reward = checks.reward("reward", reward)
         if terminated is not False or truncated is not False:
             terminated, truncated = _flag("terminated", terminated), _flag("truncated", truncated)
         if not (type(elapsed) is float and 0 <= elapsed < math.inf):
             elapsed = checks.real("elapsed", elapsed, 0)
         if active is not None:
             self._active(active)
-        if observation is not None or not terminated:
+        if type(observation) is int and observation in self._states:
+            self._reached_state[0] = observation
+        elif observation is not None or not terminated:
             self._reached[...] = self.layout.vector(observation, "next_observation")
         if frozen or waiting == GREEDY:
             self._waiting[0] = IDLE
@@ -140,7 +149,7 @@ class SingleDesk(Desk):
         self._terminated[0] = terminated
         self._truncated[0] = truncated
         self._elapsed[0] = elapsed
-        self._discount[0] = self._gamma[0] ** elapsed
+        self._discount[0] = self._gamma[0] if elapsed == 1.0 else self._gamma[0] ** elapsed
         if stale:
             self.track.resume()
         self.track.learn(EVENTS[terminated][truncated])

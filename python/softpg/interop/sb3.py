@@ -60,7 +60,8 @@ class _WithEstimator(OnPolicyAlgorithm):
             self.action_space, spaces.Discrete | spaces.MultiDiscrete
         ):
             raise ValueError(
-                f"estimator {self.estimator!r} needs Discrete or MultiDiscrete actions, got {self.action_space}"
+                f"estimator {self.estimator!r} needs Discrete or MultiDiscrete actions, "
+                f"got {self.action_space}"
             )
         chosen = self.rollout_buffer_class
         if chosen in (None, buffers.RolloutBuffer, buffers.DictRolloutBuffer):

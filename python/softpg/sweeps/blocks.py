@@ -20,6 +20,8 @@ Report: TypeAlias = Callable[[float], object]
 _CACHE_BYTES = 3 * 2**18
 _MEMORY_BYTES = 2**28
 _NEURAL_BYTES = 2**24
+# With a budget in episodes, most steps serve the few learners whose episodes are long.
+_STRAGGLING = 12
 _FOREIGN_COPIES = 16
 
 # An environment with one stream for all copies always runs these seeds together: 0-63, 64-127, ...
@@ -40,6 +42,8 @@ def block_size(experiment: Experiment, group: Group) -> int:
     if group.is_neural:  # Each PyTorch call costs so much that the cache matters less.
         return max(1, _NEURAL_BYTES // learner_bytes(experiment, group))
     touched = group.step_bytes + min(group.weight_bytes, group.step_bytes)
+    if experiment.budget.unit == "episode":
+        touched //= _STRAGGLING
     fitting = _MEMORY_BYTES // learner_bytes(experiment, group)
     return max(1, min(max(64, _CACHE_BYTES // touched), fitting))
 

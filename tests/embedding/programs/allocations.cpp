@@ -26,7 +26,8 @@ int main(int, char** arguments) {
     const softpg::Active active = softpg::encode(*policy, observation, rows);
     const softpg::Size action = softpg::decide(*policy, active, 0.3, probs);
     softpg::update(*policy, active, probs, action, 1 - softpg::value(*policy, active));
-    softpg_update_weights(table, 2, 3, 1, &zero, nullptr, &zero, &advantage, 0.1, SOFTPG_ALT, nullptr, 1);
+    softpg_update_weights(table, 2, 3, 1, &zero, nullptr, &zero, &advantage, 0.1, SOFTPG_ALT,
+                          nullptr, 1);
     softpg::run(softpg::Softmax<double>{{table, 1, 3}, probs});
   }
   std::printf("%d %.0f\n", allocations, table[0]);
@@ -36,5 +37,6 @@ int main(int, char** arguments) {
   } catch (const std::invalid_argument& error) {
     std::puts(error.what());
   }
-  if (softpg_softmax(nullptr, 1, 3, nullptr, 1, probs) == SOFTPG_ERROR) std::puts(softpg_last_error());
+  if (softpg_softmax(nullptr, 1, 3, nullptr, 1, probs) == SOFTPG_ERROR)
+    std::puts(softpg_last_error());
 }

@@ -19,7 +19,8 @@ int main(int count, char** arguments) {
              softpg_decide(policy, rows, values, NULL, 0.5, probs, &drawn) ||
              softpg_value(policy, rows, values, &value) ||
              softpg_update(policy, rows, values, probs, (int64_t)numbers[size], numbers[size + 1]);
-    for (int64_t action = 0; !failed && action < policy->actions; ++action) printf("%.17g ", probs[action]);
+    for (int64_t action = 0; !failed && action < policy->actions; ++action)
+      printf("%.17g ", probs[action]);
     printf("%.17g\n", value);
   }
   if (failed) fputs(softpg_last_error(), stderr);
