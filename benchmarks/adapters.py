@@ -23,13 +23,27 @@ VOCABULARY = (4, 128, 150_000)
 
 
 def scipy() -> Iterator[Row]:
-    cases = [((10,), None), ((1000,), None), ((4096, 10), -1), ((512, 1000), -1), ((1000, 512), 0), ((64, 50_000), -1)]
+    cases = [
+        ((10,), None),
+        ((1000,), None),
+        ((4096, 10), -1),
+        ((512, 1000), -1),
+        ((1000, 512), 0),
+        ((64, 50_000), -1),
+    ]
     for name in ("softmax", "log_softmax", "logsumexp"):
         for dtype in (np.float32, np.float64):
             for shape, axis in cases:
                 x = rng.standard_normal(shape, dtype)
-                calls = {who: functools.partial(getattr(module, name), x, axis) for who, module in ((OURS, our_scipy), ("SciPy", special))}
-                yield Row(f"SciPy, {'one row' if x.ndim == 1 else 'batches'}", f"{name} {shape} axis {axis} {x.dtype}", race(calls))
+                calls = {
+                    who: functools.partial(getattr(module, name), x, axis)
+                    for who, module in ((OURS, our_scipy), ("SciPy", special))
+                }
+                yield Row(
+                    f"SciPy, {'one row' if x.ndim == 1 else 'batches'}",
+                    f"{name} {shape} axis {axis} {x.dtype}",
+                    race(calls),
+                )
 
 
 def stable_baselines() -> Iterator[Row]:
@@ -39,13 +53,19 @@ def stable_baselines() -> Iterator[Row]:
         buffer = module.RolloutBuffer(*arguments)
         buffer.rewards[:], buffer.values[:] = rng.normal(size=(2, 2048, 8))
         buffer.episode_starts[:] = rng.random((2048, 8)) < 0.02
-        calls[name] = functools.partial(buffer.compute_returns_and_advantage, torch.zeros(8, 1), np.zeros(8, bool))
+        calls[name] = functools.partial(
+            buffer.compute_returns_and_advantage, torch.zeros(8, 1), np.zeros(8, bool)
+        )
     yield Row("SB3 advantages", "2,048 steps × 8", race(calls))
 
     def learn(module) -> None:
         module.PPO("MlpPolicy", make_vec_env("CartPole-v1", 8), seed=0).learn(16_384)
 
-    yield Row("SB3 training", "PPO on CartPole, 16,384 steps", race({OURS: lambda: learn(our_sb3), "SB3": lambda: learn(sb3)}, 3))
+    yield Row(
+        "SB3 training",
+        "PPO on CartPole, 16,384 steps",
+        race({OURS: lambda: learn(our_sb3), "SB3": lambda: learn(sb3)}, 3),
+    )
 
 
 def _eager_loss(logits, actions, advantages):
@@ -53,7 +73,9 @@ def _eager_loss(logits, actions, advantages):
 
 
 def _cross_entropy_loss(logits, actions, advantages):
-    losses = torch.nn.functional.cross_entropy(logits.flatten(0, -2), actions.flatten(), reduction="none")
+    losses = torch.nn.functional.cross_entropy(
+        logits.flatten(0, -2), actions.flatten(), reduction="none"
+    )
     return (advantages.flatten() * losses).mean()
 
 
@@ -69,13 +91,17 @@ def print_peak(name: str) -> None:
     _step(loss, (2, 2, 100))()
     step, before = _step(loss, VOCABULARY), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     step()
-    print(f"{(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / (4 * np.prod(VOCABULARY)):.2f}")
+    print(
+        f"{(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / (4 * np.prod(VOCABULARY)):.2f}"
+    )
 
 
 def _peak(name: str) -> str:
     # Through a shell, as a process inherits the peak of the one that it was forked from.
     code = f"from benchmarks.adapters import print_peak; print_peak({name!r})"
-    return subprocess.check_output(["sh", "-c", '"$@"; true', "-", sys.executable, "-c", code], text=True).strip()
+    return subprocess.check_output(
+        ["sh", "-c", '"$@"; true', "-", sys.executable, "-c", code], text=True
+    ).strip()
 
 
 def pytorch() -> Iterator[Row]:
@@ -83,5 +109,14 @@ def pytorch() -> Iterator[Row]:
         losses = {OURS: policy_loss, "eager": _eager_loss, "cross_entropy": _cross_entropy_loss}
         losses["torch.compile"] = torch.compile(_eager_loss, dynamic=False)
         seconds = race({name: _step(loss, shape) for name, loss in losses.items()})
-        note = f"extra memory {_peak(OURS)} × the logits; eager {_peak('eager')}" if shape == VOCABULARY else ""
-        yield Row(f"policy_loss, {'wide' if shape[-1] > 1000 else 'narrow'}", f"{shape} forward and backward", seconds, note)
+        note = (
+            f"extra memory {_peak(OURS)} × the logits; eager {_peak('eager')}"
+            if shape == VOCABULARY
+            else ""
+        )
+        yield Row(
+            f"policy_loss, {'wide' if shape[-1] > 1000 else 'narrow'}",
+            f"{shape} forward and backward",
+            seconds,
+            note,
+        )

@@ -30,14 +30,26 @@ def _loop(agent, observations):
 def embedded() -> Iterator[Row]:
     rng = np.random.default_rng(0)
     for case, ours, theirs, observations in [
-        ("table", pg.ActorCritic(64, 4), plain_agents.NumpyAgent(64, 4), rng.integers(64, size=2000).tolist()),
-        ("tiles", pg.ActorCritic(2, 3, model=pg.Tiles(low=0, high=1)), plain_agents.numpy_tiles(), [*rng.random((2000, 2))]),
+        (
+            "table",
+            pg.ActorCritic(64, 4),
+            plain_agents.NumpyAgent(64, 4),
+            rng.integers(64, size=2000).tolist(),
+        ),
+        (
+            "tiles",
+            pg.ActorCritic(2, 3, model=pg.Tiles(low=0, high=1)),
+            plain_agents.numpy_tiles(),
+            [*rng.random((2000, 2))],
+        ),
     ]:
         seconds = race({OURS: _loop(ours, observations), "NumPy": _loop(theirs, observations)}, 15)
         yield Row("act and observe", case, _per(2000, seconds))
     with tempfile.TemporaryDirectory() as folder:
         source = Path(__file__).with_name("native")
-        subprocess.check_output(["cmake", "-S", source, "-B", folder, f"-Dsoftpg_DIR={pg.get_cmake_dir()}"])
+        subprocess.check_output(
+            ["cmake", "-S", source, "-B", folder, f"-Dsoftpg_DIR={pg.get_cmake_dir()}"]
+        )
         subprocess.check_output(["cmake", "--build", folder])
         ours, theirs = map(float, subprocess.check_output([f"{folder}/decision"]).split())
     yield Row("C++ step", "table, 4 actions", {OURS: ours, "plain C++": theirs})
@@ -52,12 +64,29 @@ def _env_alone(name: str, steps: int) -> None:
 
 
 def training() -> Iterator[Row]:
-    for kind, name in [(pg.ActorCritic, "MountainCar-v0"), (pg.Reinforce, "CartPole-v1"), (pg.PPO, "CartPole-v1")]:
+    for kind, name in [
+        (pg.ActorCritic, "MountainCar-v0"),
+        (pg.Reinforce, "CartPole-v1"),
+        (pg.PPO, "CartPole-v1"),
+    ]:
         env = gymnasium.make(name)
-        agent = kind(env.observation_space, env.action_space, lr=0)  # So episodes are as long in both.
-        seconds = _per(20_000, race({"both": lambda a=agent, e=env: pg.train(a, e, 20_000, progress=False), OURS: lambda n=name: _env_alone(n, 20_000)}, 3))
+        agent = kind(
+            env.observation_space, env.action_space, lr=0
+        )  # So episodes are as long in both.
+        seconds = _per(
+            20_000,
+            race(
+                {
+                    "both": lambda a=agent, e=env: pg.train(a, e, 20_000, progress=False),
+                    OURS: lambda n=name: _env_alone(n, 20_000),
+                },
+                3,
+            ),
+        )
         note = f"a step, beside the environment's {seconds[OURS] * 1e6:.1f} µs"
-        yield Row("pg.train", f"{kind.__name__} on {name}", {OURS: seconds["both"] - seconds[OURS]}, note)
+        yield Row(
+            "pg.train", f"{kind.__name__} on {name}", {OURS: seconds["both"] - seconds[OURS]}, note
+        )
 
 
 def networks() -> Iterator[Row]:
@@ -69,5 +98,8 @@ def networks() -> Iterator[Row]:
             "PyTorch": lambda: pool.map(plain_agents.torch_actor_critic, [steps] * cores, 1),
         }
         seconds = race(calls, 2, warm=False)
-    per_step = {OURS: seconds[OURS] / (learners * steps), "PyTorch": seconds["PyTorch"] / (cores * steps)}
+    per_step = {
+        OURS: seconds[OURS] / (learners * steps),
+        "PyTorch": seconds["PyTorch"] / (cores * steps),
+    }
     yield Row("network sweep", "2,000 learners on DotReacher, a step", per_step)

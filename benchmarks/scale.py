@@ -32,12 +32,16 @@ def _watched(case: str, *arguments: object) -> Row:
     process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
     while process.poll() is None:
         try:
-            peak = max(peak, sum(each.memory_full_info().pss for each in (process, *process.children())))
+            peak = max(
+                peak, sum(each.memory_full_info().pss for each in (process, *process.children()))
+            )
             process.wait(0.2)
         except (psutil.Error, subprocess.TimeoutExpired):
             continue
     assert not process.returncode
-    return Row("scale", case, {OURS: time.perf_counter() - started}, f"peak {memory.describe(peak)}")
+    return Row(
+        "scale", case, {OURS: time.perf_counter() - started}, f"peak {memory.describe(peak)}"
+    )
 
 
 def studies() -> Iterator[Row]:
@@ -47,10 +51,14 @@ def studies() -> Iterator[Row]:
             file.write_text(_STUDY.format(seeds=runs // 100, steps=steps, bins=bins))
             sweep = "-m", "softpg", "sweep", file, "--out", out
             row = _watched(f"sweep {runs:,} runs of {steps:,} steps", *sweep)
-            row.note += f", {memory.describe(sum(path.stat().st_size for path in out.rglob('*')))} on disk"
+            row.note += (
+                f", {memory.describe(sum(path.stat().st_size for path in out.rglob('*')))} on disk"
+            )
             yield row
             yield _watched("  the same again, with nothing to do", *sweep)
-            yield _watched("  load_results", "-c", f"import softpg; softpg.load_results({str(out)!r})")
+            yield _watched(
+                "  load_results", "-c", f"import softpg; softpg.load_results({str(out)!r})"
+            )
             yield _watched("  report", "-m", "softpg", "report", out, "--metric", "final_return")
 
 
@@ -66,18 +74,32 @@ def cores() -> Iterator[Row]:
         caller.append(time.process_time() - started)
 
     seconds = race({"one core": lambda: run(1), OURS: lambda: run(count)}, 2, warm=False)
-    yield Row("cores", f"MountainCar, 4,000 × 30,000 on {count}", seconds, f"serial share {caller[-1] / seconds['one core']:.2%}")
+    yield Row(
+        "cores",
+        f"MountainCar, 4,000 × 30,000 on {count}",
+        seconds,
+        f"serial share {caller[-1] / seconds['one core']:.2%}",
+    )
 
 
 def odds_and_ends() -> Iterator[Row]:
     def start(code: str) -> None:
         subprocess.run([sys.executable, "-c", code], check=True)
 
-    seconds = race({OURS: lambda: start("import softpg"), "floor": lambda: start("import gymnasium")}, 8)
-    yield Row("import", "python -c 'import softpg'", {OURS: seconds[OURS]}, f"of which Gymnasium {seconds['floor'] * 1e3:.0f} ms")
+    seconds = race(
+        {OURS: lambda: start("import softpg"), "floor": lambda: start("import gymnasium")}, 8
+    )
+    yield Row(
+        "import",
+        "python -c 'import softpg'",
+        {OURS: seconds[OURS]},
+        f"of which Gymnasium {seconds['floor'] * 1e3:.0f} ms",
+    )
     for states in (500, 100_000):
         mdp = pg.envs.tasks.Chain(states).mdp
         seconds = race({OURS: lambda m=mdp: m.gradient([0, 0.1], 0.99)}, 2)
         yield Row("exact gradient", f"a chain of {states:,} states", seconds)
     seconds = race({OURS: lambda: pg.sweep(pg.PPO, "softpg/Chain-v0", seeds=1000, steps=4096)}, 2)
-    yield Row("PPO sweep", "chain, 1,000 × 4,096", seconds, f"{4.096 / seconds[OURS]:.3g} M steps/s")
+    yield Row(
+        "PPO sweep", "chain, 1,000 × 4,096", seconds, f"{4.096 / seconds[OURS]:.3g} M steps/s"
+    )

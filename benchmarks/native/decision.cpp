@@ -1,5 +1,5 @@
-// Prints the seconds per actor-critic step on a table with 4 actions: softpg's, then a plain loop's.
-// Each state depends on the action before it, as in a simulator.
+// Prints the seconds per actor-critic step on a table with 4 actions: softpg's, then a plain
+// loop's. Each state depends on the action before it, as in a simulator.
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -30,7 +30,8 @@ int plain_step(double* weights, int state, double uniform) {
   double below = 0;
   for (int a = 0; a < actions - 1; ++a) action += (below += probs[a]) <= uniform * total;
   const int next = next_state(state, action);
-  const double delta = reward(state, action) + 0.9 * weights[next * stride + actions] - row[actions];
+  const double delta =
+      reward(state, action) + 0.9 * weights[next * stride + actions] - row[actions];
   for (int a = 0; a < actions; ++a) row[a] += lr * delta * ((a == action) - probs[a] / total);
   row[actions] += critic_lr * delta;
   return next;
@@ -50,7 +51,8 @@ double seconds_per_step(const std::vector<double>& uniforms, Step step) {
   const auto started = std::chrono::steady_clock::now();
   int state = 0;
   for (const double uniform : uniforms) state = step(state, uniform);
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count() / static_cast<double>(uniforms.size());
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count() /
+         static_cast<double>(uniforms.size());
 }
 
 }  // namespace
@@ -61,11 +63,16 @@ int main() {
   for (double& uniform : uniforms) uniform = std::uniform_real_distribution<>()(random);
   std::vector<double> ours(states * stride);
   std::vector<double> theirs(ours);
-  const softpg::Policy policy = softpg::table(ours.data(), states, actions, lr, critic_lr, softpg::Estimator::reg);
+  const softpg::Policy policy =
+      softpg::table(ours.data(), states, actions, lr, critic_lr, softpg::Estimator::reg);
   double best[] = {1, 1};
   for (int round = 0; round < 40; ++round) {
-    best[0] = std::min(best[0], seconds_per_step(uniforms, [&](int s, double u) { return softpg_step(policy, s, u); }));
-    best[1] = std::min(best[1], seconds_per_step(uniforms, [&](int s, double u) { return plain_step(theirs.data(), s, u); }));
+    best[0] = std::min(best[0], seconds_per_step(uniforms, [&](int s, double u) {
+                         return softpg_step(policy, s, u);
+                       }));
+    best[1] = std::min(best[1], seconds_per_step(uniforms, [&](int s, double u) {
+                         return plain_step(theirs.data(), s, u);
+                       }));
   }
   std::printf("%g %g\n", best[0], best[1]);
   return std::abs(ours[0] - theirs[0]) < 1e-6 ? 0 : 1;  // Both must have learned the same.

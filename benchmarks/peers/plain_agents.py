@@ -14,7 +14,11 @@ class NumpyAgent:
 
     def act(self, observation):
         self.rows = observation if self.active is None else self.active(observation)
-        logits = self.logits[self.rows] if self.active is None else self.logits[self.rows].sum(0) / len(self.rows)
+        logits = (
+            self.logits[self.rows]
+            if self.active is None
+            else self.logits[self.rows].sum(0) / len(self.rows)
+        )
         weights = np.exp(logits - logits.max())
         self.probs = weights / weights.sum()
         self.action = int(self.probs.cumsum().searchsorted(self.rng.random()))
@@ -37,7 +41,9 @@ def numpy_tiles(tiles=4, tilings=8):
     shifts = np.vstack([np.outer(range(tilings), [1, 3]) % tilings / tilings, [0, 0]])
     strides, firsts = np.array([tiles + 1, 1]), np.arange(tilings + 1) * (tiles + 1) ** 2
     scale = np.append(np.full(tilings, tiles), 0)[:, None]
-    return NumpyAgent(firsts[-1] + 1, 3, lambda x: (x * scale + shifts).astype(int) @ strides + firsts)
+    return NumpyAgent(
+        firsts[-1] + 1, 3, lambda x: (x * scale + shifts).astype(int) @ strides + firsts
+    )
 
 
 def torch_actor_critic(steps):
@@ -46,7 +52,9 @@ def torch_actor_critic(steps):
 
     def network(outputs):
         linear, relu = torch.nn.Linear, torch.nn.ReLU
-        return torch.nn.Sequential(linear(2, 10), relu(), linear(10, 10), relu(), linear(10, outputs))
+        return torch.nn.Sequential(
+            linear(2, 10), relu(), linear(10, 10), relu(), linear(10, outputs)
+        )
 
     actor, critic, env = network(9), network(1), gymnasium.make("softpg:softpg/DotReacher-v0")
     optimizer = torch.optim.Adam([*actor.parameters(), *critic.parameters()], 3e-4, fused=True)

@@ -137,9 +137,9 @@ Discount discount(const Buffers& in, const Batch& batch) {
 }
 
 Trajectories trajectories(const Buffers& in, Size samples) {
-  const Size capacity = in.length("kept_reals", 1);
-  return {in.block<double>("kept_reals", {samples, capacity, in.length("reals") + 2}),
-          in.block<int32_t>("kept_integers", {samples, capacity, in.length("integers")}),
+  const Size capacity = in.length("kept_reals");
+  return {in.block<double>("kept_reals", {capacity, samples, in.length("reals") + 2}),
+          in.block<int32_t>("kept_integers", {capacity, samples, in.length("integers")}),
           in.block<int32_t>("lengths", {samples}), capacity};
 }
 

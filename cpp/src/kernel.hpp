@@ -43,7 +43,8 @@ Size in_parallel(Size count, [[maybe_unused]] Size cost, [[maybe_unused]] Size g
 #pragma omp parallel for num_threads(threads) reduction(| : result, starved)
     for (Size part = 0; part < threads; ++part) {
       try {
-        result |= body(grains * part / threads * grain, smaller(count, grains * (part + 1) / threads * grain));
+        result |= body(grains * part / threads * grain,
+                       smaller(count, grains * (part + 1) / threads * grain));
       } catch (const std::bad_alloc&) {
         starved = 1;
       }

@@ -96,9 +96,10 @@ void store_gradient(const Rows& rows, Taken taken, Vector<T> advantage, Vector<T
 template <class Rows, class T>
 void store_logit_gradient(const Rows& rows, const Experience<T>& seen, Vector<T> coldness) {
   const Vector<T> advantage = rows.per_row(seen.advantages) * coldness;
-  const Flags<T> centred = seen.estimator == Estimator::guarded
-                               ? guard_holds(rows, seen.signs ? rows.per_row(seen.signs) : advantage)
-                               : Flags<T>(seen.estimator == Estimator::reg);
+  const Flags<T> centred =
+      seen.estimator == Estimator::guarded
+          ? guard_holds(rows, seen.signs ? rows.per_row(seen.signs) : advantage)
+          : Flags<T>(seen.estimator == Estimator::reg);
   const Vector<T> total = store_exponentials(rows, coldness);
   store_gradient(rows, rows.taken(seen.actions), advantage, zero_unless(centred, advantage) / total,
                  [&](auto place) { return rows.stored(place); });

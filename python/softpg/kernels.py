@@ -16,7 +16,6 @@ from softpg import _core, checks
 Array: TypeAlias = NDArray[Any]
 
 
-
 def softmax(
     logits: ArrayLike,
     axis: int = -1,

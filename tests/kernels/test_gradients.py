@@ -102,7 +102,9 @@ def test_tables(rng, estimator, masked, states, rows, width):
 @pytest.mark.parametrize(
     "form", [np.asarray, np.asfortranarray, sparse.csr_array, sparse.coo_matrix]
 )
-@pytest.mark.parametrize(("rows", "count", "width"), [(5, 4, 3), (300, 40, 2), (200, 30, 19), (1101, 70, 5), (40, 9, 70)])
+@pytest.mark.parametrize(
+    ("rows", "count", "width"), [(5, 4, 3), (300, 40, 2), (200, 30, 19), (1101, 70, 5), (40, 9, 70)]
+)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (np.float64, 1e-12)])
 def test_linear_policies(rng, estimator, form, rows, count, width, dtype, tolerance):
     weights = rng.normal(size=(count, width)).astype(dtype)

@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 
 import softpg as pg
 from names import TAXI
+from softpg.rollout import packing
 
 CASES = [
     ("softpg/Bandit-v0", {"critic": "exact"}),
@@ -76,3 +77,38 @@ def test_act_and_observe_in_a_population(rng, agent_type):
         population.observe(rewards, observations / 2, ends)
         alone.observe(rewards[9], observations[9] / 2, ends[9])
     assert_array_equal(population.weights[9], alone.weights)
+
+
+@pytest.mark.parametrize(
+    ("agent_type", "options"),
+    [
+        (pg.Reinforce, {"optimizer": "adam", "gradient_noise": 0.1, "entropy_in_reward": True}),
+        (pg.ActorCritic, {"lam": 0.5, "average_reward": True, "discount_updates": True}),
+        (pg.PPO, {"rollout_steps": 30, "model": "Linear"}),
+    ],
+)
+@pytest.mark.parametrize("env", ["softpg/Chain-v0", TAXI])
+def test_packing_the_stragglers_changes_nothing(monkeypatch, agent_type, options, env):
+    def run():
+        grid = {"estimator": ["reg", "alt"], "entropy": [0, 0.05], "gamma": [0.8, 0.9]}
+        task = {"swap_actions_at": 50, "max_episode_steps": 600}
+        return pg.sweep(
+            agent_type,
+            env,
+            grid=grid,
+            params=options,
+            env_params=task,
+            seeds=4,
+            episodes=5 if env == TAXI else 30,
+        )
+
+    pg.set_num_threads(1)
+    swaps, swap = [], packing.Packer._swap
+    monkeypatch.setattr(packing, "STEPS_BETWEEN_LOOKS", 4)
+    monkeypatch.setattr(
+        packing.Packer, "_swap", lambda *pair: swaps.append(len(pair[1])) or swap(*pair)
+    )
+    packed = run()
+    assert sum(swaps) > 4
+    monkeypatch.setattr(packing.Packer, "pack", lambda _: None)
+    assert packed.identical(run())

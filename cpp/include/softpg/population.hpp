@@ -150,8 +150,8 @@ struct Discount {
 
 /// Each sample's past steps. A step is some reals and integers, a term and a decay.
 struct Trajectories {
-  double* reals = nullptr;           ///< [samples, capacity, real lines + 2]
-  std::int32_t* integers = nullptr;  ///< [samples, capacity, integer lines]
+  double* reals = nullptr;           ///< [capacity, samples, real lines + 2]
+  std::int32_t* integers = nullptr;  ///< [capacity, samples, integer lines]
   std::int32_t* lengths = nullptr;
   Size capacity = 0;
 };

@@ -20,7 +20,8 @@ class DenseTile {
     for (Size feature = 0; feature < height_; feature += block) add_logits(feature);
     turn_into_gradients();
     each_group([&](Size action, auto group) {
-      each_vector<T>(0, height_, [&](auto lanes) { add_products(sums, stride, lanes, action, group); });
+      each_vector<T>(0, height_,
+                     [&](auto lanes) { add_products(sums, stride, lanes, action, group); });
     });
   }
 
@@ -43,28 +44,38 @@ class DenseTile {
     const Size count = smaller(block, height_ - feature);
     alignas(64) T columns[block * tile_rows];
     if (count_ < tile_rows) std::memset(columns, 0, sizeof(T) * count * tile_rows);
-    transpose(RowList<const T>{features_ + feature, nullptr, count, height_}, count_, Lines<T>{columns, tile_rows, count});
+    transpose(RowList<const T>{features_ + feature, nullptr, count, height_}, count_,
+              Lines<T>{columns, tile_rows, count});
     for (Size sample = 0; sample < count_; sample += side * width<T>) {
       each_group([&](Size action, auto group) {
-        const auto at = [&](Size line, Size i) { return Lanes<T, true>{line * tile_rows + sample + i * width<T>}; };
+        const auto at = [&](Size line, Size i) {
+          return Lanes<T, true>{line * tile_rows + sample + i * width<T>};
+        };
         Vector<T> sums[group * side];
-        unrolled<group * side>([&](auto n) { sums[n] = at(action + n / side, n % side).load(logits_); });
+        unrolled<group * side>(
+            [&](auto n) { sums[n] = at(action + n / side, n % side).load(logits_); });
         for (Size k = 0; k < count; ++k) {
           const T* weights = job_.weights.data + (feature + k) * actions_ + action;
           unrolled<group * side>([&](auto n) {
             sums[n] = fma(at(k, n % side).load(columns), Vector<T>(weights[n / side]), sums[n]);
           });
         }
-        unrolled<group * side>([&](auto n) { at(action + n / side, n % side).store(logits_, sums[n]); });
+        unrolled<group * side>(
+            [&](auto n) { at(action + n / side, n % side).store(logits_, sums[n]); });
       });
     }
   }
 
   void turn_into_gradients() {
     alignas(64) bool mask_tile[most_dense_actions * tile_rows];
-    const Lines<const bool> mask = transposed_mask(job_.weights.mask, first_, count_, actions_, mask_tile);
+    const Lines<const bool> mask =
+        transposed_mask(job_.weights.mask, first_, count_, actions_, mask_tile);
     each_vector<T>(0, count_, [&]<class L>(L lanes) {
-      const Across<T, L> rows{lanes, lanes.at(first_ + lanes.start), {logits_, tile_rows, actions_}, mask, {logits_, tile_rows, actions_}};
+      const Across<T, L> rows{lanes,
+                              lanes.at(first_ + lanes.start),
+                              {logits_, tile_rows, actions_},
+                              mask,
+                              {logits_, tile_rows, actions_}};
       store_logit_gradient(rows, job_.experience, coldness_of(job_.weights));
     });
   }
@@ -74,7 +85,8 @@ class DenseTile {
     const auto add = [&](Size sample, Size chain) {
       const Vector<T> x = lanes.load(features_ + sample * height_);
       unrolled<group>([&](auto i) {
-        totals[2 * i + chain] = fma(x, Vector<T>(logits_[(action + i) * tile_rows + sample]), totals[2 * i + chain]);
+        totals[2 * i + chain] =
+            fma(x, Vector<T>(logits_[(action + i) * tile_rows + sample]), totals[2 * i + chain]);
       });
     };
     for (Size sample = 0; sample + 1 < count_; sample += 2) {
@@ -113,7 +125,8 @@ void dense_gradient(const WeightGradient<T>& job, T* out) {
       T* own = &sums[part * actions * stride];
       std::memset(own, 0, sizeof(T) * actions * stride);
       for (Size tile = tiles * part / parts; tile < tiles * (part + 1) / parts; ++tile) {
-        DenseTile<T>(job, tile * tile_rows, smaller(tile_rows, samples - tile * tile_rows)).add_to(own, stride);
+        DenseTile<T>(job, tile * tile_rows, smaller(tile_rows, samples - tile * tile_rows))
+            .add_to(own, stride);
       }
     }
     return Size{0};
@@ -121,7 +134,8 @@ void dense_gradient(const WeightGradient<T>& job, T* out) {
   for (Size part = 1; part < parts; ++part) {
     for (Size i = 0; i < actions * stride; ++i) sums[i] += sums[part * actions * stride + i];
   }
-  transpose(RowList<T>{out, nullptr, actions}, job.weights.rows, Lines<T>{sums.data(), stride, actions});
+  transpose(RowList<T>{out, nullptr, actions}, job.weights.rows,
+            Lines<T>{sums.data(), stride, actions});
 }
 
 }  // namespace softpg::SOFTPG_TARGET

@@ -15,12 +15,14 @@ constexpr Size longest_narrow_row = width<T> < 8 ? 24 : 3 * width<T> - 1;
 /// Rows that are transposed at a time: few enough to stay in the first-level cache.
 constexpr Size tile_rows = 64;
 
-inline Lines<const bool> transposed_mask(const bool* mask, Size first, Size count, Size actions, bool* tile) {
+inline Lines<const bool> transposed_mask(const bool* mask, Size first, Size count, Size actions,
+                                         bool* tile) {
   if (mask == nullptr) return {};
   for (Size action = 0; action < actions; ++action) {
     const bool* column = mask + first * actions + action;
 #pragma GCC unroll 8
-    for (Size row = 0; row < count; ++row) std::memcpy(tile + action * tile_rows + row, column + row * actions, 1);
+    for (Size row = 0; row < count; ++row)
+      std::memcpy(tile + action * tile_rows + row, column + row * actions, 1);
   }
   return {tile, tile_rows, actions};
 }
@@ -75,7 +77,8 @@ Size each_row(const Logits<T>& logits, T* out, Formula formula) {
 /// Rows that run down a middle axis already have one row in each lane. Long ones are copied out a
 /// strip at a time, since lines that lie far apart evict each other from the cache between passes.
 template <class T, class Formula>
-[[gnu::flatten]] Size strided_rows(const Logits<T> logits, T* out, Size begin, Size end, Formula formula) {
+[[gnu::flatten]] Size strided_rows(const Logits<T> logits, T* out, Size begin, Size end,
+                                   Formula formula) {
   constexpr Size strip = 256 / sizeof(T);
   const Size inner = logits.inner;
   const Size actions = logits.actions;
@@ -89,12 +92,17 @@ template <class T, class Formula>
     const Lines<T> near = copied ? Lines<T>{copy.data(), strip, actions} : to;
     const auto move = [&](auto source, auto target) {
       for (Size action = 0; action < actions; ++action) {
-        each_vector<T>(0, count, [&](auto lanes) { lanes.store(target[action], lanes.load(source[action])); });
+        each_vector<T>(
+            0, count, [&](auto lanes) { lanes.store(target[action], lanes.load(source[action])); });
       }
     };
     if (copied) move(std::exchange(from, {near.data, strip, actions}), near);
     each_vector<T>(0, count, [&]<class L>(L lanes) {
-      formula(Across<T, L>{lanes, lanes.at(row + lanes.start), from, {logits.mask ? logits.mask + start : nullptr, inner, actions}, near});
+      formula(Across<T, L>{lanes,
+                           lanes.at(row + lanes.start),
+                           from,
+                           {logits.mask ? logits.mask + start : nullptr, inner, actions},
+                           near});
     });
     if (copied && out != nullptr) move(near, to);
     row += count;

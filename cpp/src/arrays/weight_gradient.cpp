@@ -190,7 +190,8 @@ Size weight_gradient(const WeightGradient<T>& job) {
     add_by_state(job);
     return 0;
   }
-  if (job.features.indices == nullptr && sampled.actions <= most_dense_actions && sampled.rows >= 8) {
+  if (job.features.indices == nullptr && sampled.actions <= most_dense_actions &&
+      sampled.rows >= 8) {
     check_taken(sampled, job.experience.actions);
     if (add_by_tile(job)) return 0;  // If not, the general way finds the row that is to blame.
   }

@@ -10,22 +10,26 @@ namespace softpg::SOFTPG_TARGET {
 Size choose_among(const Choose& job, auto actions) {
   return each_chunk(job.batch.samples, actions, [&](Size begin, Size end) {
     alignas(64) double rests[chunk_samples];
-    each_active_between(job.batch.active, begin, end, [job, actions, begin, &rests]<class L>(L lanes, Live live) {
-      const Across<double, L> rows{lanes, lanes, counted(job.logits, actions), job.mask, job.probs};
-      const Spread<double> sums = spread<true>(rows, Doubles(1));
-      Random random(job.streams, lanes);
-      lanes.update(job.actions, live, draw(rows, random.uniform(), sums.total()));
-      random.save(job.streams, lanes, live);
-      const Doubles inverse = normalise(rows, sums.total());
-      sums.rest.store_aligned(rests + (lanes.start - begin));
-      lanes.store(job.entropy, sums.weighted * inverse);
-      return 0;
-    });
-    return each_active_between(job.batch.active, begin, end, [line = job.entropy, begin, &rests](auto lanes, Live live) {
-      const Doubles entropy = log_one_plus(Doubles::load_aligned(rests + (lanes.start - begin))) - lanes.load(line);
-      lanes.store(line, entropy);
-      return Size{xsimd::any(live & (entropy != entropy))};
-    });
+    each_active_between(
+        job.batch.active, begin, end, [job, actions, begin, &rests]<class L>(L lanes, Live live) {
+          const Across<double, L> rows{lanes, lanes, counted(job.logits, actions), job.mask,
+                                       job.probs};
+          const Spread<double> sums = spread<true>(rows, Doubles(1));
+          Random random(job.streams, lanes);
+          lanes.update(job.actions, live, draw(rows, random.uniform(), sums.total()));
+          random.save(job.streams, lanes, live);
+          const Doubles inverse = normalise(rows, sums.total());
+          sums.rest.store_aligned(rests + (lanes.start - begin));
+          lanes.store(job.entropy, sums.weighted * inverse);
+          return 0;
+        });
+    return each_active_between(
+        job.batch.active, begin, end, [line = job.entropy, begin, &rests](auto lanes, Live live) {
+          const Doubles entropy =
+              log_one_plus(Doubles::load_aligned(rests + (lanes.start - begin))) - lanes.load(line);
+          lanes.store(line, entropy);
+          return Size{xsimd::any(live & (entropy != entropy))};
+        });
   });
 }
 

@@ -28,8 +28,8 @@ struct Outputs {
 
 template <class Body>
 Size with_outputs(const Policy& policy, Active active, Body body) {
-  if (policy.active == 1 && active.values == nullptr && policy.feature_scale == 1 && policy.actions > 0 &&
-      active.rows[0] >= 0 && active.rows[0] < policy.features) [[likely]] {
+  if (policy.active == 1 && active.values == nullptr && policy.feature_scale == 1 &&
+      policy.actions > 0 && active.rows[0] >= 0 && active.rows[0] < policy.features) [[likely]] {
     return with_count<4, 2, 3>(policy.actions, [&]<class Actions>(Actions actions) {
       return body(Outputs<Actions, true>{policy, active, actions});
     });
@@ -48,7 +48,9 @@ template <class Actions>
 struct Row {
   double own[4];
   double* given;
-  double& operator[](Size action) { return std::is_integral_v<Actions> ? given[action] : own[action]; }
+  double& operator[](Size action) {
+    return std::is_integral_v<Actions> ? given[action] : own[action];
+  }
 };
 
 [[gnu::flatten]] Size decide(const Decide& given) {
@@ -62,18 +64,24 @@ struct Row {
     }
     double total = -0.0;  // Adding to this is free.
     each_vector<double>(0, outputs.actions, [&](auto lanes) {
-      const Spilled weights(exp_of_negative(lanes.collect([&](Size action) { return row[action]; }) - top));
-      for (Size lane = 0; lane < lanes.count(); ++lane) total += row[lanes.start + lane] = weights[lane];
+      const Spilled weights(
+          exp_of_negative(lanes.collect([&](Size action) { return row[action]; }) - top));
+      for (Size lane = 0; lane < lanes.count(); ++lane)
+        total += row[lanes.start + lane] = weights[lane];
     });
-    if (!(total > 0)) fail("no action can be drawn: the mask leaves none, or a logit is not finite");
-    if (!(job.uniform >= 0 && job.uniform < 1)) fail("uniform must be in [0, 1), got %g", job.uniform);
+    if (!(total > 0))
+      fail("no action can be drawn: the mask leaves none, or a logit is not finite");
+    if (!(job.uniform >= 0 && job.uniform < 1))
+      fail("uniform must be in [0, 1), got %g", job.uniform);
     // The threshold is below the total, and a weight of 0 adds nothing, so that is never chosen.
     const double threshold = job.uniform * total;
     double below = -0.0;
     Size chosen = 0;
-    for (Size action = 0; action + 1 < outputs.actions; ++action) chosen += (below += row[action]) <= threshold;
+    for (Size action = 0; action + 1 < outputs.actions; ++action)
+      chosen += (below += row[action]) <= threshold;
     const double inverse = 1 / total;
-    for (Size action = 0; action < outputs.actions; ++action) job.probs[action] = row[action] * inverse;
+    for (Size action = 0; action < outputs.actions; ++action)
+      job.probs[action] = row[action] * inverse;
     return chosen;
   });
 }

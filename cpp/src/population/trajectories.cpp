@@ -3,6 +3,17 @@
 
 namespace softpg::SOFTPG_TARGET {
 
+/// Trajectories outgrow the cache, and each step is in a place of its own.
+template <class Job>
+void prefetch(const Job& job, Size step) {
+  const double* reals = job.trajectories.reals + step * (job.reals.count + 2);
+  __builtin_prefetch(reals);
+  __builtin_prefetch(reals + job.reals.count + 1);
+  __builtin_prefetch(job.trajectories.integers + step * job.integers.count);
+}
+
+constexpr Size prefetch_distance = 24;
+
 Size remember(const Remember& given) {
   const Remember job = given;
   const Trajectories& kept = job.trajectories;
@@ -12,7 +23,9 @@ Size remember(const Remember& given) {
       const Size sample = lanes.start + lane;
       const Size length = kept.lengths[sample];
       if (length < 0 || length >= kept.capacity) fail("trajectory %td is full", sample);
-      const Size step = sample * kept.capacity + length;
+      const Size ahead = smaller(sample + prefetch_distance, job.batch.samples - 1);
+      prefetch(job, kept.lengths[ahead] * job.batch.samples + ahead);
+      const Size step = length * job.batch.samples + sample;
       double* reals = kept.reals + step * (job.reals.count + 2);
       std::int32_t* integers = kept.integers + step * job.integers.count;
       reals[0] = job.terms[sample];
@@ -36,10 +49,13 @@ Size recall(const Recall& given) {
     if (length < 0 || length > smaller(kept.capacity, job.steps - first)) {
       fail("trajectory %td does not fit the batch", sample);
     }
+    const Size next = job.chosen[smaller(i + 1, job.chosen_count - 1)];
+    for (Size t = 0; next >= 0 && next < job.samples && t < kept.lengths[next]; ++t)
+      prefetch(job, t * job.samples + next);
     // The sum is scalar so that its rounding does not depend on where in the batch it falls.
     double sum = 0;
     for (Size t = length - 1; t >= 0; --t) {
-      const Size step = sample * kept.capacity + t;
+      const Size step = t * job.samples + sample;
       const double* reals = kept.reals + step * (job.reals.count + 2);
       const std::int32_t* integers = kept.integers + step * job.integers.count;
       sum = reals[0] + reals[1] * sum;

@@ -87,7 +87,8 @@ struct RowList {
 
   T* operator[](Size row) const { return data + (starts ? starts[row] : row * pitch); }
   RowList from(Size row) const {
-    return starts ? RowList{data, starts + row, length} : RowList{(*this)[row], nullptr, length, pitch};
+    return starts ? RowList{data, starts + row, length}
+                  : RowList{(*this)[row], nullptr, length, pitch};
   }
 };
 

@@ -46,6 +46,8 @@ class ExactAscent(Agent):
 
     def _settle(self, options: dict[str, Any]) -> None:
         unused = ("entropy", "log_barrier", "gradient_noise")
-        if options["estimator"] not in (None, "reg") or any(np.any(options[name]) for name in unused):
+        if options["estimator"] not in (None, "reg") or any(
+            np.any(options[name]) for name in unused
+        ):
             raise ValueError(f"ExactAscent takes no estimator, and none of {', '.join(unused)}")
         options["critic"], options["estimator"] = "exact", "reg"

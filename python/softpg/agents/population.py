@@ -68,6 +68,12 @@ class Population:
         options = {f"option.{name}": values for name, values in self.numbers.items()}
         return {**options, **random, "average_reward": self.average_reward, **self.weights.state()}
 
+    def per_learner_arrays(self) -> list[Array]:
+        """Views of all that differs between learners, but for an exact critic, with the learner first."""
+        second_axis = ("streams", "nursery", "adam.states")
+        views = [x.swapaxes(0, 1) if name in second_axis else x for name, x in self.state().items()]
+        return [*views, self.estimators.codes]
+
     def per_learner(self, name: str, value: object) -> Array:
         array = checks.reals(name, value, *RANGES[name])
         return lanes.line(self.size, fill=checks.stretched(name, array, (self.size,)))

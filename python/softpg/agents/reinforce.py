@@ -19,6 +19,12 @@ class _Episodic(Track):
         super().__init__(population, copies)
         self.terms = lanes.line(copies)
         self.trajectories = Trajectories(self.now, self.terms, self.discounts)
+        self._cut = lanes.line(copies, bool)
+        self.later.batch = self.batch._replace(active=self._cut)  # Only those need a next value.
+        self._evaluate_cut = lanes.in_turn(
+            population.coder.encoder(self.later, self.exchange.reached),
+            population.reader(self.later, self.exchange.reached, logits=False),
+        )
         self.learn = self._learn
 
     def _learn(self, events: int) -> None:
@@ -26,7 +32,7 @@ class _Episodic(Track):
         self.shape_rewards()
         self.terms[:] = self.rewards
         if events & SOME_TRUNCATED:
-            self._bootstrap(exchange.truncated & ~exchange.terminated)
+            self._bootstrap()
         self.trajectories.append()
         self.age_weights()
         if events & SOME_ENDED:
@@ -34,10 +40,13 @@ class _Episodic(Track):
                 ((exchange.terminated | exchange.truncated) & exchange.active).nonzero()[0]
             )
 
-    def _bootstrap(self, cut: Array) -> None:
+    def _bootstrap(self) -> None:
         """A time limit is not the end of the task, so the critic stands in for the rest."""
-        self.encode_later()
-        self.read_later()
+        np.greater(
+            self.exchange.truncated & self.exchange.active, self.exchange.terminated, out=self._cut
+        )
+        self._evaluate_cut()
+        cut = self._cut.nonzero()[0]
         self.terms[cut] += self.discounts[cut] * self.later.values[cut]
 
     def _update(self, finished: Array) -> None:

@@ -77,7 +77,9 @@ def restore(kind: "type[Agent]", description: dict[str, Any], arrays: Arrays) ->
     spaces = (
         descriptions.build_space(description[x]) for x in ("observation_space", "action_space")
     )
-    agent = kind(next(spaces), next(spaces), **description["options"] | _from_under("option", arrays))
+    agent = kind(
+        next(spaces), next(spaces), **description["options"] | _from_under("option", arrays)
+    )
     agent.frozen, agent.desks.overlapping = description["frozen"], description["overlapping"]
     if "swapped" in arrays:
         swapped = arrays["swapped"].astype(bool).reshape(agent.population.size)

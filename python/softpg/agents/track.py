@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from softpg import _core, critics, lanes, streams
 from softpg.agents.population import Population
 from softpg.agents.trajectories import Trajectories
@@ -71,7 +73,8 @@ class Track:
 
     def _shaper(self) -> tuple[Array, Kernel]:
         population, given = self.population, self.exchange.rewards
-        strength = population.numbers["entropy"] * population.options["entropy_in_reward"]
+        shaped = population.options["entropy_in_reward"]
+        strength = population.numbers["entropy"] if shaped else np.zeros(population.size)
         if not (strength.any() or population.options.get("average_reward")):
             return given, lanes.nothing
         rewards, strength = lanes.line(len(given)), self.batch.per_sample(strength)
@@ -131,6 +134,17 @@ class Track:
         self.now.weights[samples] = 1
         if self.trajectories is not None:
             self.trajectories.lengths[samples] = 0
+
+    def per_sample(self) -> list[Array]:
+        """What lasts from one step to the next, but for trajectories, with the sample first."""
+        exchange = self.exchange
+        return [
+            exchange.active,
+            exchange.observations.T,
+            exchange.mask.T,
+            self.now.weights,
+            self.discounts,
+        ]
 
     def bytes_for(self, episode_steps: float) -> int:
         """What one sample stores of an episode this long."""

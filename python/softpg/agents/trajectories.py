@@ -34,7 +34,8 @@ class Trajectories:
         )
         for name in ("reals", "integers"):
             kept = getattr(self, name)
-            grown = np.empty((samples, capacity, kept.shape[2]), kept.dtype)
+            # Time comes first in memory, so that short episodes stay close together.
+            grown = np.empty((capacity, samples, kept.shape[2]), kept.dtype).swapaxes(0, 1)
             grown[:, :old] = kept
             setattr(self, name, grown)
         self._bind()
@@ -55,8 +56,8 @@ class Trajectories:
             "batch": samples.batch,
             "reals": samples.reals,
             "integers": samples.integers,
-            "kept_reals": self.reals,
-            "kept_integers": self.integers,
+            "kept_reals": self.reals.swapaxes(0, 1),
+            "kept_integers": self.integers.swapaxes(0, 1),
             "lengths": self.lengths,
         }
 
@@ -76,6 +77,12 @@ class Trajectories:
         self.lengths[sample] = kept = self.lengths[sample] - count
         for array in (self.reals, self.integers):
             array[sample, :kept] = array[sample, count : count + kept]
+
+    def move(self, sources: Array, targets: Array) -> None:
+        self.lengths[targets], self.lengths[sources] = self.lengths[sources], 0
+        which, steps = np.nonzero(np.arange(self._capacity) < self.lengths[targets, None])
+        for array in (self.reals, self.integers):
+            array[targets[which], steps] = array[sources[which], steps]
 
     def _in_use(self) -> Array:
         return np.arange(self._capacity) < self.lengths[:, None]

@@ -12,6 +12,7 @@ class Simulator:
 
     def __init__(self, task: Task, exchange: Exchange, streams: Array) -> None:
         self.task = task
+        self._streams = streams
         copies = exchange.batch.samples
         self.state = lanes.lines(task.state_size, copies)
         self.clock = lanes.line(copies)
@@ -31,6 +32,9 @@ class Simulator:
         )
         self.step = bind(restart=False)
         self.restart = bind(restart=True)
+
+    def per_sample(self) -> list[Array]:
+        return [self.state.T, self.clock, self.age, self._streams.T]
 
     def swapped(self, ago: int = 0) -> Array:
         """Where the next action will be reversed, or the one ``ago`` steps before it was."""

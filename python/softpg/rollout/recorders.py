@@ -90,6 +90,9 @@ class Curves:
             **_progress(track, running, budget),
         )
 
+    def per_sample(self) -> list[Array]:
+        return [self._totals.T, *self._curves]
+
     def newly_done(self) -> float:
         """How many learners' worth of the budget has been spent since the last call."""
         spent = self._totals[_core.RECORD_SPENT] / self._budget

@@ -51,16 +51,16 @@ class NativeSource(Source):
         self.observation_space, self.action_space = task.observation_space, task.action_space
 
     def start(self, exchange: Exchange, streams: Array) -> None:
-        self._simulator = Simulator(self.task, exchange, streams)
-        self._simulator.restart()
-        self.step = self._simulator.step
+        self.simulator = Simulator(self.task, exchange, streams)
+        self.simulator.restart()
+        self.step = self.simulator.step
         self.running = exchange.active
 
     def mdp(self) -> FiniteMDP | None:
         return self.task.mdp
 
     def swapped(self, ago: int = 0) -> Array:
-        return self._simulator.swapped(ago)
+        return self.simulator.swapped(ago)
 
 
 class _Foreign(Source):

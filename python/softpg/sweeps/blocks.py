@@ -6,9 +6,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from softpg import lanes
+from softpg.agents.track import Track
+from softpg.critics import ExactCritic
 from softpg.lanes import Array
-from softpg.rollout import loop
+from softpg.rollout import loop, packing
 from softpg.rollout.recorders import Curves
+from softpg.rollout.sources import NativeSource, Source
 from softpg.sweeps import results
 from softpg.sweeps.experiment import Experiment, Group
 
@@ -21,7 +25,7 @@ _CACHE_BYTES = 3 * 2**18
 _MEMORY_BYTES = 2**28
 _NEURAL_BYTES = 2**24
 # With a budget in episodes, most steps serve the few learners whose episodes are long.
-_STRAGGLING = 12
+_STRAGGLING = 4
 _FOREIGN_COPIES = 16
 
 # An environment with one stream for all copies always runs these seeds together: 0-63, 64-127, ...
@@ -126,7 +130,7 @@ def _run(
         agent = experiment.agent_for(group, source, cells, seeds)
         track = loop.begin(agent, source)
         curves = Curves(track, source.running, experiment.budget, [out[x] for x in Curves.NAMES])
-        loop.run(track, source, curves.record, lambda: report(curves.newly_done()))
+        _learn(experiment, group, track, source, curves, report)
         curves.finish()
         out["diverged"][:] = agent.diverged
         if experiment.has_final_value:
@@ -137,3 +141,30 @@ def _run(
             starts = np.flatnonzero(mdp.start)
             # A running sum has one order whatever the block's shape, which sum() does not.
             out["final_value"][sound] = (values[:, starts] * mdp.start[starts]).cumsum(1)[:, -1]
+
+
+def _learn(
+    experiment: Experiment,
+    group: Group,
+    track: Track,
+    source: Source,
+    curves: Curves,
+    report: Report,
+) -> None:
+    def tick() -> None:
+        report(curves.newly_done())
+
+    # Networks and exact critics work on every learner, wherever it is.
+    gains = not (group.is_neural or isinstance(track.population.critic, ExactCritic))
+    if not (gains and experiment.budget.unit == "episode" and isinstance(source, NativeSource)):
+        loop.run(track, source, curves.record, tick)
+        return
+    packer = packing.Packer(track, source, curves)
+    loop.run(
+        track,
+        source,
+        curves.record,
+        lanes.in_turn(tick, packer.pack),
+        longest_run=packing.STEPS_BETWEEN_LOOKS,
+    )
+    packer.unpack()
