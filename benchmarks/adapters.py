@@ -91,9 +91,8 @@ def print_peak(name: str) -> None:
     _step(loss, (2, 2, 100))()
     step, before = _step(loss, VOCABULARY), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     step()
-    print(
-        f"{(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / (4 * np.prod(VOCABULARY)):.2f}"
-    )
+    growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    print(f"{growth * 1024 / (4 * np.prod(VOCABULARY)):.2f}")
 
 
 def _peak(name: str) -> str:

@@ -56,7 +56,8 @@ def test_what_cannot_fit_under_a_memory_cap_is_refused(python):
     script = """
 import resource, softpg as pg
 resource.setrlimit(resource.RLIMIT_AS, (8 * 10**9, 8 * 10**9))
-for make in (lambda: pg.ActorCritic(5 * 10**8, 3), lambda: pg.sweep("PPO", "softpg/Chain-v0", seeds=5 * 10**6, steps=100)):
+sweep = lambda: pg.sweep("PPO", "softpg/Chain-v0", seeds=5 * 10**6, steps=100)
+for make in (lambda: pg.ActorCritic(5 * 10**8, 3), sweep):
     try:
         make()
     except MemoryError as error:

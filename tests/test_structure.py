@@ -32,7 +32,8 @@ def test_imports_run_one_way():
 def test_the_import_is_light_and_leaves_subnormals_alone(python):
     script = """
 import sys, softpg
-print(sorted({"scipy", "xarray", "pandas", "matplotlib", "torch", "tqdm"} & set(sys.modules)), sys.float_info.min / 2 > 0)
+heavy = {"scipy", "xarray", "pandas", "matplotlib", "torch", "tqdm"}
+print(sorted(heavy & set(sys.modules)), sys.float_info.min / 2 > 0)
 """
     assert python(script) == "[] True"
 

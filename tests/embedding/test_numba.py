@@ -111,7 +111,7 @@ def test_a_learner_outlives_its_agent_and_refuses_bad_input():
     assert native.value(learner, decision) == 7
     for call, message in [
         (lambda: native.encode(learner, 100_000, decision), r"observation\[0\]"),
-        (lambda: native.update(learner, decision, 0, np.nan), "not finite"),
+        (lambda: native.update(learner, decision, 0, 1.0), "probs must be those of a decision"),
         (lambda: native.decide(learner, decision, 1.0), "uniform"),
         (lambda: native.value(native.learner(pg.ActorCritic(2, 3)), decision), "another learner"),
         (lambda: native.learner(pg.ActorCritic(2, 3, learners=2)), "which of the 2"),

@@ -30,11 +30,12 @@ def test_elapsed_time_discounts_what_follows(agent_type):
         agent.observe(1, 1, elapsed=-1)
 
 
-def test_average_reward_is_per_unit_of_time():
+@pytest.mark.parametrize("unit", [0.001, 3, 3000])
+def test_average_reward_is_per_unit_of_time(unit):
     agent = pg.ActorCritic(1, 1, average_reward=True, reward_lr=0.1)
-    for _ in range(200):
+    for _ in range(400):
         agent.act(0)
-        agent.observe(6, 0, elapsed=3)
+        agent.observe(2 * unit, 0, elapsed=unit)
     assert agent.average_reward == pytest.approx(2)
 
 
@@ -141,6 +142,35 @@ def test_step_sizes_can_follow_a_schedule():
     agent.lr, agent.critic_lr = 2, 0.25
     agent.observe(4, None, True)
     assert_allclose([agent.weights.sum(), agent.value(0)], [8, 1])
+
+
+def test_only_some_options_can_change():
+    agent = pg.ActorCritic(1, 2, entropy=1, lr=1, logits_init=[1, 0], learners=2)
+    before, agent.entropy = agent.weights, [1, 0]
+    agent.act([0, 0])
+    agent.observe(0, None, True)
+    assert (agent.weights != before).any(axis=(1, 2)).tolist() == [True, False]
+    for name, value in [("gamma", 0.5), ("reward_lr", 0), ("frozen", [False, False])]:
+        with pytest.raises((AttributeError, TypeError), match=name):
+            setattr(agent, name, value)
+    with pytest.raises(ValueError, match="read-only"):
+        agent.lr[0] = 5
+
+
+def test_a_greedy_look_leaves_a_decision_waiting():
+    agent = pg.ActorCritic(2, 2, critic_lr=1)
+    agent.act(0)
+    agent.act(1, greedy=True)
+    agent.observe(7, None, True)
+    assert [agent.value(0), agent.value(1)] == [7, 0]
+
+
+def test_a_past_key_does_not_shorten_ppos_advantages():
+    agent = pg.PPO(2, 2, gamma=1, lam=1, critic_lr=1, rollout_steps=3, minibatches=1, epochs=1)
+    for key, state, reward, ended in [("job", 1, 1, True), (None, 0, 0, False), (None, 1, 1, True)]:
+        agent.act(state, key=key)
+        agent.observe(reward, 1, ended, key=key)
+    assert agent.value(0) == 1
 
 
 def test_separate_agents_in_separate_threads():

@@ -101,7 +101,9 @@ def test_alt_is_not_silently_reg(name, action_space):
     assert rise("guarded", -1) > 1e-3
 
 
-def test_advantages_are_normalised_only_under_reg():
+def test_advantages_are_normalised_only_under_reg(tmp_path):
+    sb3.PPO("MlpPolicy", "CartPole-v1").save(tmp_path / "model")
+    assert not ours.PPO.load(tmp_path / "model", estimator="alt").normalize_advantage
     assert ours.PPO("MlpPolicy", "CartPole-v1").normalize_advantage
     assert not ours.PPO("MlpPolicy", "CartPole-v1", estimator="alt").normalize_advantage
     assert ours.PPO(

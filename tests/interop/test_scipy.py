@@ -107,6 +107,10 @@ def test_weights_and_signs(rng, dtype, keepdims, return_sign):
         assert_same("logsumexp", a, b=b, **options)
 
 
+def test_small_weighted_terms_keep_their_sign():
+    assert ours.logsumexp([0, -40.0], b=[1, -1]) == pytest.approx(-np.exp(-40), rel=1e-12, abs=0)
+
+
 def test_ordinary_calls_never_reach_scipy(monkeypatch):
     monkeypatch.setattr(ours, "special", None)
     x = np.zeros((2, 3, 4))

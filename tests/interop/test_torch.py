@@ -94,6 +94,18 @@ def test_each_estimators_gradient(batch, estimator):
         )
 
 
+def test_forward_mode_and_torch_func(batch):
+    logits, direction = batch[0], torch.randn_like(batch[0])
+    for function in functions(*batch[1:]).values():
+        expected = value_and_gradient(function, logits)[1]
+        assert_close(torch.func.grad(lambda z, f=function: f(z).sum())(logits), expected)
+        assert_close(
+            torch.func.jvp(function, (logits,), (direction,))[1].sum(), (expected * direction).sum()
+        )
+    with pytest.raises(NotImplementedError, match="backward"):
+        torch.func.grad(functions(*batch[1:], "alt")["policy"])(logits)
+
+
 def test_alt_on_log_probabilities_is_reg(batch):
     reg, alt = (functions(*batch[1:], name)["policy"] for name in ("reg", "alt"))
     expected = value_and_gradient(reg, batch[0])[1]

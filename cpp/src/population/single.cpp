@@ -106,7 +106,8 @@ struct Row {
     const double push = job.advantage * (policy.lr * outputs.scale());
     const double pull = std::bit_cast<double>(std::bit_cast<Size>(push) & -Size{centred});
     const double critic_step = job.advantage * (policy.critic_lr * outputs.scale());
-    if (!__builtin_isfinite(push * chance + critic_step)) {
+    if (!(__builtin_fabs(chance - 1) < 1e-6)) fail("probs must be those of a decision, but sum to %g", chance);
+    if (!__builtin_isfinite(push + critic_step)) {
       fail("the update is not finite: the advantage is %g", job.advantage);
     }
     for (Size k = 0; k < outputs.count(); ++k) {

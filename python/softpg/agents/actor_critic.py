@@ -37,13 +37,17 @@ class _Online(Track):
         self.learn = learn
 
     def _averager(self, errors: Array) -> Kernel:
-        """The average reward moves along δ too."""
+        """The average reward moves along δ per mean step length, so time may be in any unit."""
         population, active = self.population, self.exchange.active
+        rate, mean_elapsed = population.numbers["reward_lr"], population.mean_elapsed
+
+        def per_learner(values: Array) -> Any:
+            steps = np.where(active & np.isfinite(errors), values, 0)
+            return rate * (steps if self.batch.owners is None else steps.mean())
 
         def update() -> None:
-            steps = np.where(active & np.isfinite(errors), errors, 0)
-            mean = steps if self.batch.owners is None else steps.mean()
-            population.average_reward += population.numbers["reward_lr"] * mean
+            mean_elapsed[:] += per_learner(self.elapsed - mean_elapsed)
+            population.average_reward += per_learner(errors) / np.maximum(mean_elapsed, 1e-100)
 
         return update if population.options["average_reward"] else lanes.nothing
 

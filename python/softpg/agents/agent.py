@@ -25,17 +25,40 @@ AGENTS: dict[str, type["Agent"]] = {}
 """softpg's own algorithms, by name."""
 
 
-class _StepSize:
-    """An option that may be changed during training."""
+def _read_only(copy: Array) -> Array:
+    """So that writing to a copy, which would change nothing, is an error."""
+    copy.flags.writeable = False
+    return copy
+
+
+class _Fixed:
+    """A numeric option."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
     def __get__(self, agent: "Agent | None", owner: type) -> Any:
-        return self if agent is None else agent._plain(agent.population.numbers[self._name].copy())
+        if agent is None:
+            return self
+        if self._name not in agent.population.numbers:
+            raise AttributeError(f"{owner.__name__} has no option {self._name}")
+        return agent._plain(_read_only(agent.population.numbers[self._name].copy()))
 
     def __set__(self, agent: "Agent", value: ArrayLike) -> None:
-        agent.population.numbers[self._name][:] = agent.population.per_learner(self._name, value)
+        raise AttributeError(f"{self._name} is fixed; only lr, critic_lr and entropy can change")
+
+
+class _Scheduled(_Fixed):
+    """One that may be changed during training."""
+
+    def __set__(self, agent: "Agent", value: ArrayLike) -> None:
+        values, current = (
+            agent.population.per_learner(self._name, value),
+            agent.population.numbers[self._name],
+        )
+        if self._name == "entropy" and values.any() and not current.any():
+            raise ValueError("entropy can be changed only while it is above 0: start with some")
+        current[:] = values
 
 
 class Agent(abc.ABC):
@@ -69,8 +92,15 @@ class Agent(abc.ABC):
     own_options: ClassVar[Mapping[str, Any]] = {}
     """The algorithm's further options, with their defaults."""
 
-    lr = _StepSize()
-    critic_lr = _StepSize()
+    lr = _Scheduled()
+    critic_lr = _Scheduled()
+    entropy = _Scheduled()
+    gamma = _Fixed()
+    log_barrier = _Fixed()
+    gradient_noise = _Fixed()
+    lam = _Fixed()
+    clip = _Fixed()
+    reward_lr = _Fixed()
 
     def __init__(
         self,
@@ -116,8 +146,7 @@ class Agent(abc.ABC):
         self.population = Population(
             layout, int(self.action_space.n), self.learners or 1, self.model, options
         )
-        self.frozen = False
-        """While true, the agent acts but learns nothing."""
+        self._frozen = False
         self._first_action = int(self.action_space.start)
         self.desks = Desks()
         self._check_baseline()
@@ -209,12 +238,13 @@ class Agent(abc.ABC):
         desk = desks.open.get(key)
         if desk is None:
             desk = desks.spare(self)
-        elif key is not None:
+        elif key is not None and greedy is False:
             desk.check_free(key, active)
-        action = desk.act(observation, mask, active, greedy)
+        if greedy is not False and checks.flag("greedy", greedy):
+            action = desks.peek(self, desk, observation, mask, active)
+        else:
+            action = desk.act(observation, mask, active, False)
         desks.open[key] = desk
-        if key is not None:
-            desks.overlapping = True
         return action + self._first_action
 
     def observe(
@@ -239,6 +269,7 @@ class Agent(abc.ABC):
             raise RuntimeError(
                 NO_ACTION if key is None else f"{NO_ACTION}, and none is waiting with key {key!r}"
             )
+        stale = key is not None or desks.overlapping
         desk.observe(
             reward,
             next_observation,
@@ -246,9 +277,11 @@ class Agent(abc.ABC):
             truncated,
             active,
             elapsed,
-            self.frozen,
-            desks.overlapping,
+            self._frozen,
+            stale,
         )
+        # In a population, other learners may still hold decisions from before a keyed one.
+        desks.overlapping = key is not None or (stale and self.learners is not None)
         if key is not None and desk.is_done():
             desks.close(key)
 
@@ -299,15 +332,23 @@ class Agent(abc.ABC):
         return per_learner.item() if per_learner.ndim == 1 else per_learner[0]
 
     @property
+    def frozen(self) -> bool:
+        """While true, the agent acts but learns nothing."""
+        return self._frozen
+
+    @frozen.setter
+    def frozen(self, value: bool) -> None:
+        self._frozen = checks.flag("frozen", value)
+
+    @property
     def diverged(self) -> Any:
         """Whether a learner met numbers that were not finite. If so, it has stopped learning."""
         return self._plain(self.population.weights.diverged.copy())
 
     @property
     def weights(self) -> Array:
-        """A copy of the policy's weights: [features, actions], or an MLP's flat parameters."""
-        weights: Array = self._plain(self.population.weights.policy_weights())
-        return weights
+        """A read-only copy of the policy's weights: [features, actions], or an MLP's flat parameters."""
+        return self._plain(_read_only(self.population.weights.policy_weights()))
 
     @property
     def estimator(self) -> Any:
@@ -317,10 +358,6 @@ class Agent(abc.ABC):
     def average_reward(self) -> Any:
         """With ``average_reward=True``, the estimate of the reward per unit of time."""
         return self._plain(self.population.average_reward.copy())
-
-    @property
-    def gamma(self) -> Any:
-        return self._plain(self.population.numbers["gamma"].copy())
 
     def __repr__(self) -> str:
         options = self.population.options

@@ -52,6 +52,7 @@ class Population:
         self.weights = self._weights(model)
         self.critic = self._critic(options["critic"])
         self.average_reward = lanes.line(size)
+        self.mean_elapsed = lanes.line(size, fill=1)
         self.discount = np.ones(size) if options.get("average_reward") else self.numbers["gamma"]
         """Per unit of time."""
         self.shared: dict[int, Any] = {}
@@ -66,7 +67,8 @@ class Population:
         """The arrays that a saved population consists of, themselves."""
         random = {"streams": self.streams, "nursery": self.nursery, "dice": self.dice.words}
         options = {f"option.{name}": values for name, values in self.numbers.items()}
-        return {**options, **random, "average_reward": self.average_reward, **self.weights.state()}
+        averages = {"average_reward": self.average_reward, "mean_elapsed": self.mean_elapsed}
+        return {**options, **random, **averages, **self.weights.state()}
 
     def per_learner_arrays(self) -> list[Array]:
         """Views of all that differs between learners, but for an exact critic, with the learner first."""

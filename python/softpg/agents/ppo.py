@@ -26,7 +26,6 @@ class _Proximal(Track):
             self.rollouts.reserve(max(16, self._quota + 1))
         self.rollouts.share(population.shared.setdefault(copies, self.rollouts))
         self.learn = self._learn
-        self.resume()
 
     def resume(self) -> None:
         """The step before this one in the rollout may belong to another episode."""

@@ -52,7 +52,8 @@ def load(
             )
         if function is not None:
             holders[name][name] = function
-    with archives.blaming(path):
+    handed = " and ".join(wanted)
+    with archives.blaming(path, f"was saved with another {handed} than this, or " * bool(handed)):
         description["keys"] = [*map(descriptions.build_key, description["keys"])]
         return snapshots.restore(kinds[description["agent"]], description, arrays)
 

@@ -54,6 +54,12 @@ class _WithEstimator(OnPolicyAlgorithm):
             options["normalize_advantage"] = False  # It would remove the optimism that ALT uses.
         super().__init__(*arguments, **options)
 
+    @classmethod
+    def load(cls, *arguments: Any, **options: Any) -> Any:
+        if options.get("estimator", "reg") != "reg":
+            options.setdefault("normalize_advantage", False)
+        return super().load(*arguments, **options)
+
     def _setup_model(self) -> None:
         checks.one_of("estimator", self.estimator, ("reg", "alt", "guarded"))
         if self.estimator != "reg" and not isinstance(

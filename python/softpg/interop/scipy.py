@@ -110,6 +110,7 @@ def _weighted_sum(x: Array, weights: Any, axes: list[int]) -> tuple[Any, Any] | 
         result = _plain_sum(x, axes) + np.log(np.abs(total))
         tiny = np.finfo(x.dtype).tiny ** 0.5 * np.abs(weights).max()
         sound = np.isfinite(result) & (np.abs(total) > 1e-3 * size) & (size > tiny)
+        sound &= np.abs(result) > 1e4 * np.finfo(x.dtype).eps  # Near 0, the two logs may cancel.
     return (result, np.sign(total)) if sound.all() else None
 
 

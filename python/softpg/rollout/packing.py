@@ -32,7 +32,7 @@ class Packer:
 
     def pack(self) -> None:
         """Once a quarter have finished, swaps those still running to the front."""
-        count = np.count_nonzero(self._running)
+        count = int(np.count_nonzero(self._running))
         if 0 < count < 0.75 * self._packed:
             self._packed = count
             sources = count + np.flatnonzero(self._running[count:])

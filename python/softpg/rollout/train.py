@@ -70,6 +70,8 @@ def train(
         if made_here:
             stack.callback(source.close)
         track = loop.begin(agent, source)
+        # Episodes of this call have nothing to do with those before it, or after.
+        track.abandon(np.ones(source.copies, bool))
         stack.callback(track.abandon, np.ones(source.copies, bool))
         log = EpisodeLog(track, source.running, budget)
         bar = stack.enter_context(bars.bar(budget.amount, budget.unit, progress))

@@ -40,12 +40,14 @@ def write(
 
 
 @contextlib.contextmanager
-def blaming(path: str | os.PathLike[str]) -> Iterator[None]:
+def blaming(path: str | os.PathLike[str], other_cause: str = "") -> Iterator[None]:
     """Whatever goes wrong inside is the file's fault."""
     try:
         yield
     except (*_DAMAGE, *_DAMAGED_ZIP) as error:
-        raise ValueError(f"{path} is damaged, or is not a saved agent: {error!r}") from None
+        raise ValueError(
+            f"{path} {other_cause}is damaged, or is not a saved agent: {error!r}"
+        ) from None
 
 
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Array]]:

@@ -52,6 +52,8 @@ def learner(agent: Agent, index: int | None = None) -> Learner:
     """
     policy, coder, weights = native_policy(agent.population, index)
     policy["weights"], policy["coder"] = weights.ctypes.data, coder.ctypes.data
+    if agent.frozen:
+        policy["lr"] = policy["critic_lr"] = 0
     holder = _Holder(policy.tobytes())
     holder.targets = coder, weights
     sizes = (policy[name].item() for name in ("actions", "active", "dimensions", "gamma"))

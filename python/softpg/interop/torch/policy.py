@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from softpg import checks
-from softpg.interop.torch import operators
-from softpg.interop.torch.tensors import checked, flags
+from softpg.interop.torch import formulas, operators
+from softpg.interop.torch.tensors import checked, flags, is_transformed
 
 
 def _masks(
@@ -18,6 +18,8 @@ def _masks(
         raise ValueError(
             f"logits must be floats with at least one action, got {logits.dtype} {logits.shape}"
         )
+    if isinstance(temperature, Tensor):
+        raise TypeError("temperature must be a number; to learn one, divide the logits by it")
     if not 0 < temperature < math.inf:
         raise ValueError(f"temperature must be positive and finite, got {temperature}")
     legal = flags("mask", mask, logits.shape)
@@ -30,6 +32,10 @@ def _masks(
 
 def _zero_at_padding(values: Tensor, counted: Tensor | None) -> Tensor:
     return values if counted is None else torch.where(counted, values, 0)
+
+
+def _blanked(logits: Tensor, counted: Tensor | None) -> Tensor:
+    return _zero_at_padding(logits, None if counted is None else counted[..., None])
 
 
 def _log_probs(
@@ -50,7 +56,16 @@ def _log_probs(
     if counted is not None:  # Padding may name any action, such as -100.
         spare = legal.byte().argmax() if legal is not None and legal.ndim == 1 else 0
         actions = torch.where(counted, actions, spare)
-    logs = operators.log_prob(logits, actions, advantages, estimator, legal, counted, temperature)
+    if not is_transformed():
+        logs = operators.log_prob(
+            logits, actions, advantages, estimator, legal, counted, temperature
+        )
+    elif estimator == "reg":
+        logs = formulas.log_prob(_blanked(logits, counted), actions, legal, temperature)
+    else:
+        raise NotImplementedError(
+            f"estimator {estimator!r} needs backward() or torch.autograd.grad"
+        )
     return _zero_at_padding(logs, counted), counted
 
 
@@ -68,6 +83,7 @@ def selective_log_softmax(
     ``estimator`` changes only the backward pass, so it brings ALT to any loss on the result. That
     needs raw logits: on log-probabilities, ALT is silently REG. "guarded" assumes a loss to minimise.
     """
+    checked("index", index, checked("logits", logits).shape[:-1])
     logs, _ = _log_probs(logits, index, None, estimator, mask, padding_mask, temperature)
     return logs.to(logits.dtype)
 
@@ -81,7 +97,10 @@ def entropy(
 ) -> Tensor:
     """-Σ π·log π for each row."""
     legal, counted = _masks(logits, mask, padding_mask, temperature)
-    entropies = operators.entropy(logits, legal, counted, temperature)
+    if is_transformed():
+        entropies = formulas.entropy(_blanked(logits, counted), legal, temperature)
+    else:
+        entropies = operators.entropy(logits, legal, counted, temperature)
     return _zero_at_padding(entropies, counted).to(logits.dtype)
 
 

@@ -7,7 +7,14 @@ from torch import Tensor
 
 from softpg import _core, checks
 from softpg.interop.torch import formulas
-from softpg.interop.torch.tensors import checked, flags, is_native, natively, widened
+from softpg.interop.torch.tensors import (
+    checked,
+    flags,
+    is_native,
+    is_transformed,
+    natively,
+    widened,
+)
 
 Maybe = Tensor | None
 
@@ -114,6 +121,8 @@ def _call(
     axis: int | None,
 ) -> Tensor:
     axis = _axis_of("rewards", checked("rewards", rewards), axis)
+    if is_transformed():
+        raise NotImplementedError("returns need backward() or torch.autograd.grad, not torch.func")
     dtype = _floats(rewards).dtype
     for name, tensor in critic.items():
         if tensor is not None or lam is not None:

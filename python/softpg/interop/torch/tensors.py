@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 
 def is_native(tensor: Tensor) -> bool:
@@ -14,6 +15,16 @@ def is_native(tensor: Tensor) -> bool:
 def natively(kernel: Any, *arguments: Any) -> Tensor:
     arrays = (x.detach().numpy() if isinstance(x, Tensor) else x for x in arguments)
     return torch.from_numpy(np.asarray(kernel(*arrays)))
+
+
+def is_transformed() -> bool:
+    """Whether torch.func or forward-mode differentiation is at work.
+
+    A custom operator would give those a derivative of zero, without a word.
+    """
+    return not torch.compiler.is_compiling() and (
+        forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+    )
 
 
 def widened(tensor: Tensor) -> Tensor:
