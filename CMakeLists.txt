@@ -29,7 +29,7 @@ if(NOT xsimd_FOUND)
   find_package(xsimd 14 CONFIG QUIET)
 endif()
 if(NOT xsimd_FOUND)
-  if(SOFTPG_PYTHON)
+  if(SOFTPG_PYTHON AND NOT XSIMD_INCLUDE_DIR)
     execute_process(
       COMMAND "${Python_EXECUTABLE}" -c
               "import importlib.util as u; print(u.find_spec('pythran').submodule_search_locations[0])"

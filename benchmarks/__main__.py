@@ -26,25 +26,55 @@ SUITES = {
 }
 
 
+def ratios_by_group(rows: list[Row]) -> dict[str, list[float]]:
+    groups: dict[str, list[float]] = {}
+    for row in rows:
+        if row.ratio:
+            groups.setdefault(row.group, []).append(row.ratio)
+    return groups
+
+
 def summarise(rows: list[Row]) -> None:
     print("\nAgainst the fastest peer of each case: geometric mean (lowest to highest)")
-    for group in dict.fromkeys(row.group for row in rows):
-        if ratios := [row.ratio for row in rows if row.group == group and row.ratio]:
-            mean = statistics.geometric_mean(ratios)
-            print(f"{group:<17}{mean:.2f}x ({min(ratios):.2f} to {max(ratios):.2f})")
+    for group, ratios in ratios_by_group(rows).items():
+        mean = statistics.geometric_mean(ratios)
+        print(f"{group:<22}{mean:.2f}x ({min(ratios):.2f} to {max(ratios):.2f})")
+
+
+def draw(rows: list[Row], path: str) -> None:
+    from matplotlib.figure import Figure
+
+    groups = ratios_by_group(rows)
+    figure = Figure((8, 1 + 0.3 * len(groups)), layout="constrained")
+    axes = figure.subplots()
+    for height, ratios in enumerate(groups.values()):
+        axes.scatter(ratios, [height] * len(ratios), 14, "#0072B2", alpha=0.45, linewidths=0)
+        axes.plot(statistics.geometric_mean(ratios), height, "|", color="black", markersize=14)
+    axes.axvline(1, color="#D55E00", linewidth=1)
+    axes.axvline(2, color="grey", linewidth=1, linestyle=":")
+    axes.set(
+        xscale="log",
+        ylim=(len(groups) - 0.4, -0.6),
+        xlabel="times as fast as the fastest peer: each case, and their geometric mean",
+    )
+    axes.set_yticks(range(len(groups)), list(groups))
+    axes.xaxis.set_major_formatter("{x:g}×")
+    figure.savefig(path, dpi=120)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}")
-    rows = []
-    for suite in parser.parse_args().suites or SUITES:
+    parser.add_argument("--chart", default="softpg-benchmarks.png", help="the picture to write")
+    options, rows = parser.parse_args(), []
+    for suite in options.suites or SUITES:
         if suite not in SUITES:
             parser.error(f"SUITE must be one of {', '.join(SUITES)}, got {suite!r}")
         for row in getattr(importlib.import_module(f"benchmarks.{SUITES[suite]}"), suite)():
             print(row, flush=True)
             rows.append(row)
     summarise(rows)
+    draw(rows, options.chart)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ class Row:
         ours = self.seconds[OURS]
         ratios = [f"{name} {t / ours:.2f}x" for name, t in self.seconds.items() if name != OURS]
         return (
-            f"{self.group:<17}{self.case:<40}{duration(ours):>9}  {', '.join(ratios)}  {self.note}"
+            f"{self.group:<20}{self.case:<40}{duration(ours):>9}  {', '.join(ratios)}  {self.note}"
         )
 
 

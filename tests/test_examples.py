@@ -4,6 +4,7 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import threadpoolctl
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -25,7 +26,8 @@ def test_baselines():
 
 
 def test_language_model():
-    rewards = example("language_model")["train"](12)
+    with threadpoolctl.threadpool_limits(1):  # Other tests are using the other cores.
+        rewards = example("language_model")["train"](12)
     assert np.mean(rewards[-3:]) > np.mean(rewards[:3]) + 0.15
 
 

@@ -42,7 +42,7 @@ int processor_quota() {
         line.find(":cpu:") == std::string::npos) {
       continue;
     }
-    std::string group = line.substr(line.find('/'));
+    std::string group = line.substr(std::min(line.find('/'), line.size()));
     for (; group.size() > 1; group.resize(group.rfind('/'))) {
       quota = std::min(quota, group_quota(group));
     }
@@ -54,7 +54,7 @@ int processor_quota() {
 int offered_threads() { return omp_get_max_threads(); }
 
 // GNU OpenMP's pool does not survive a fork, so it is shut down first and restarts on demand.
-const int fork_handler =
+[[maybe_unused]] const int fork_handler =
     pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
 #elif defined(__linux__)
 int offered_threads() {
@@ -72,11 +72,11 @@ struct Threads {
 };
 
 // Read at load, before anything such as threadpoolctl can lower OpenMP's limit for a while.
-Threads& threads() {
+Threads& threads() noexcept {
   static Threads instance;
   return instance;
 }
-const Threads& at_load = threads();
+[[maybe_unused]] const Threads& at_load = threads();
 
 }  // namespace
 

@@ -101,6 +101,13 @@ def test_a_learner_follows_the_agents_own_rule(rng, estimator, space, model, act
     assert_allclose(twin.weights, agent.weights, atol=1e-12)
 
 
+def test_a_guarded_learner_spares_a_negligible_action():
+    agent = pg.ActorCritic(1, 2, logits_init=[0, 12])
+    actor_critic_step(native.learner(agent), np.zeros(1), 0, -1.0, np.zeros(1), np.ones(2, bool))
+    assert agent.weights.tolist() == [[-6, 6]]
+    assert agent.value(0) < 0
+
+
 def test_a_learner_outlives_its_agent_and_refuses_bad_input():
     learner = native.learner(pg.ActorCritic(100_000, 2, critic_init=7))
     gc.collect()

@@ -209,6 +209,20 @@ def test_memory_stays_flat(agent_type, options, keyed, ends):
     assert growth < 10_000
 
 
+def test_guarded_logits_stop_spreading_with_age():
+    """In these steps, the bad arm is tried about 50 times in all."""
+
+    def falls(estimator):
+        agent = pg.ActorCritic(
+            1, 2, estimator=estimator, logits_init=[0, 12], critic="fixed", learners=2000, seed=0
+        )
+        pg.train(agent, "softpg/Bandit-v0", steps=4000, env_params={"means": [-1, 0], "noise": 0})
+        return (agent.weights[:, 0, 0] < -6).sum()
+
+    assert falls("alt") > 20
+    assert falls("guarded") == 0
+
+
 def test_logits_that_have_drifted_far_still_learn():
     """A fixed, optimistic baseline lowers all of ALT's logits by about 1e7 in 1e8 steps."""
     agent = pg.ActorCritic(1, 2, critic="fixed", critic_init=1.2, lr=0.05, seed=0)

@@ -160,7 +160,7 @@ def test_a_full_disk(tmp_path, monkeypatch):
 
     def fsync(descriptor):
         synced.append(descriptor)
-        if len(synced) > 2:
+        if len(synced) > 3:  # The plan, the pointer to it, and one block.
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch:

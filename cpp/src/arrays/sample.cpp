@@ -11,7 +11,7 @@ Size sample_rows(const Across<T, L>& rows, const Sample<T>& job, Vector<T> coldn
   const Vector<T> below_one(1 - std::numeric_limits<T>::epsilon() / 2);
   const Vector<T> chosen =
       draw(rows, xsimd::min(rows.rows.convert(job.uniforms), below_one), total);
-  const Flags<T> broken = (total != total) & rows.rows.in_use();
+  const Flags<T> broken = xsimd::isnan(total) & rows.rows.in_use();
   rows.rows.store(job.out, select(broken, Vector<T>(-1), chosen));
   return xsimd::any(broken);
 }
@@ -79,7 +79,7 @@ Size sample_rows(const Along<T>& row, const Sample<T>& job, Vector<T> coldness) 
   });
   const Size first = choose(sums, vectors) * width<T>;
   const Size chosen = begin + first + choose(weights + first, width<T>);
-  const bool broken = threshold != threshold;
+  const bool broken = __builtin_isnan(threshold);
   job.out[row.row] = broken ? -1 : chosen;
   return broken;
 }

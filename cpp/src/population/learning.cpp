@@ -28,7 +28,7 @@ Size choose_among(const Choose& job, auto actions) {
           const Doubles entropy =
               log_one_plus(Doubles::load_aligned(rests + (lanes.start - begin))) - lanes.load(line);
           lanes.store(line, entropy);
-          return Size{xsimd::any(live & (entropy != entropy))};
+          return Size{xsimd::any(live & xsimd::isnan(entropy))};
         });
   });
 }
@@ -70,12 +70,15 @@ Size estimate_among(const Estimate& job, auto actions) {
     Doubles advantage = lanes.load(job.advantages) * weight;
     const Doubles estimators = per_learner(job.batch, lanes, job.estimators);
     const auto is = [&](auto kind) { return estimators == Doubles(static_cast<int>(kind)); };
+    const Across<double, L> probs{lanes, lanes, counted(job.probs, actions), {}, {}};
     Live centred = is(Estimator::reg);
     if (xsimd::any(is(Estimator::guarded))) {
       centred = centred | (is(Estimator::guarded) & guard_holds(rows, advantage));
+      const Live negligible =
+          (advantage < Doubles(0)) & (probs.logit_of(taken) < Doubles(guard_floor));
+      advantage *= zero_unless(~(is(Estimator::guarded) & negligible), Doubles(1));
     }
     if (xsimd::any(is(Estimate::natural))) {
-      const Across<double, L> probs{lanes, lanes, job.probs, {}, {}};
       advantage = select(is(Estimate::natural), advantage / probs.logit_of(taken), advantage);
     }
     store_gradient(rows, taken, advantage, zero_unless(centred, advantage),

@@ -103,10 +103,13 @@ struct Row {
     const bool centred =
         (policy.estimator == SOFTPG_REG) |
         ((policy.estimator == SOFTPG_GUARDED) & (job.advantage > 0) & (sum >= -guard_tolerance));
-    const double push = job.advantage * (policy.lr * outputs.scale());
+    const bool spared = (policy.estimator == SOFTPG_GUARDED) & (job.advantage < 0) &
+                        (job.probs[job.action] < guard_floor);
+    const double push = spared ? 0 : job.advantage * (policy.lr * outputs.scale());
     const double pull = std::bit_cast<double>(std::bit_cast<Size>(push) & -Size{centred});
     const double critic_step = job.advantage * (policy.critic_lr * outputs.scale());
-    if (!(__builtin_fabs(chance - 1) < 1e-6)) fail("probs must be those of a decision, but sum to %g", chance);
+    if (!(__builtin_fabs(chance - 1) < 1e-6))
+      fail("probs must be those of a decision, but sum to %g", chance);
     if (!__builtin_isfinite(push + critic_step)) {
       fail("the update is not finite: the advantage is %g", job.advantage);
     }

@@ -92,7 +92,7 @@ Vector<T> log_one_plus(Vector<T> x) {
   const V twos = xsimd::bitwise_cast<T>((bits >> mantissa_bits<T>) | to_bits(V(rounder<T>))) -
                  V(rounder<T> + exponent_bias<T>);
   const B mantissa = (bits & B((Bits<T>{1} << mantissa_bits<T>)-1)) + B(root_half);
-  const V f = select((twos == V(0)) | (x != x), x, xsimd::bitwise_cast<T>(mantissa) - V(1));
+  const V f = select((twos == V(0)) | xsimd::isnan(x), x, xsimd::bitwise_cast<T>(mantissa) - V(1));
   const V s = f / (f + V(2));
   const V z = s * s;
   const V tail = fma(polynomial(z, z * z, C::log_series), z, -f);
