@@ -1,6 +1,7 @@
 """Rules that hold the project together."""
 
 import ast
+import platform
 import re
 import subprocess
 from pathlib import Path
@@ -43,8 +44,8 @@ def test_instruction_sets_share_no_function():
     library = Path(pg.get_cmake_dir()).parents[1] / "libsoftpg.a"
     symbols = subprocess.check_output(["nm", "--demangle", library], text=True)
     members = re.split(r"\n\S+\.o:\n", symbols)
-    for member in (
-        text for text in members if re.search(r" T .*execute<\(softpg::Target\)[12]", text)
-    ):
+    newer = [text for text in members if re.search(r" T .*execute<\(softpg::Target\)[12]", text)]
+    assert bool(newer) == (platform.machine() == "x86_64")
+    for member in newer:
         for name in re.findall(r"^\w+ W (.*)", member, re.M):
             assert re.search(r"avx2|avx512|__clang_call_terminate", name), name
