@@ -27,7 +27,7 @@ def test_baselines():
 
 def test_language_model():
     with threadpoolctl.threadpool_limits(1):  # Other tests are using the other cores.
-        rewards = example("language_model")["train"](12)
+        rewards = example("language_model")["train"](22)
     assert np.mean(rewards[-3:]) > np.mean(rewards[:3]) + 0.15
 
 

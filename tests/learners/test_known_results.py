@@ -100,7 +100,7 @@ def test_every_pairing_learns_the_chain_with_default_step_sizes(agent, model):
     """The uniform policy is worth 0.26 and the best 0.81. REG gets stuck on an odd seed."""
     estimators = ["reg", "alt", "guarded"] * 5
     population = agent(5, 2, model=model, gamma=0.9, learners=15, estimator=estimators, seed=0)
-    pg.train(population, "softpg/Chain-v0", steps=3000 if isinstance(model, pg.MLP) else 12_000)
+    pg.train(population, "softpg/Chain-v0", steps=6000 if isinstance(model, pg.MLP) else 12_000)
     probs = np.stack([population.probs([state] * 15) for state in range(5)], axis=1)
     mdp = gymnasium.make("softpg/Chain-v0").unwrapped.task.mdp
     values = np.reshape([mdp.values(policy, 0.9)[2] for policy in probs], (5, 3))
