@@ -26,7 +26,7 @@ def as_space(name: str, given: object) -> Space:
     return spaces.Discrete(checks.whole(f"{name}, if not a Gymnasium space,", given))
 
 
-def as_action_space(given: object) -> spaces.Discrete:  # type: ignore[type-arg]
+def as_action_space(given: object) -> spaces.Discrete:  # type: ignore[type-arg, unused-ignore]
     space = as_space("action_space", given)
     if not isinstance(space, spaces.Discrete):
         raise TypeError(

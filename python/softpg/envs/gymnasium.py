@@ -103,7 +103,7 @@ class NativeEnv(gymnasium.Env[Any, Any]):
         return copies.observations(exchange.reached)[0], exchange.rewards.item(), *flags, {}
 
 
-class NativeVectorEnv(VectorEnv):  # type: ignore[type-arg]
+class NativeVectorEnv(VectorEnv):  # type: ignore[type-arg, unused-ignore]
     """``num_envs`` copies of a task. Each resets in the call after its episode ends."""
 
     def __init__(self, task: str, num_envs: int = 1, **options: Any) -> None:
