@@ -187,7 +187,7 @@ class Agent(abc.ABC):
         """Checks the algorithm's own options, and fills in what depends on them."""
 
     def _suits_guard(self, options: dict[str, Any]) -> bool:
-        """Whether "guarded" is the default. docs/estimators.md has the evidence."""
+        """Whether "guarded" is the default. docs/choosing.md has the evidence."""
         return False
 
     def _check_baseline(self) -> None:
