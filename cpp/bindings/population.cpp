@@ -1,5 +1,5 @@
 // The kernels of one learning step.
-#include "bound_call.hpp"
+#include "buffers.hpp"
 #include "register.hpp"
 
 namespace softpg::python {
@@ -102,6 +102,7 @@ Choose choose(const Buffers& in, const Batch& batch) {
           in.lines<std::uint64_t>("streams", 2),
           in.lines<double>("probs", logits.count),
           in.line<double>("entropy"),
+          in.has("rests") ? in.line<double>("rests") : nullptr,
           in.line<int32_t>("actions")};
 }
 
@@ -137,9 +138,9 @@ Discount discount(const Buffers& in, const Batch& batch) {
 }
 
 Trajectories trajectories(const Buffers& in, Size samples) {
-  const Size capacity = in.length("kept_reals");
-  return {in.block<double>("kept_reals", {capacity, samples, in.length("reals") + 2}),
-          in.block<int32_t>("kept_integers", {capacity, samples, in.length("integers")}),
+  const Size capacity = in.length("kept_reals", 1);
+  return {in.block<double>("kept_reals", {samples, capacity, in.length("reals") + 2}),
+          in.block<int32_t>("kept_integers", {samples, capacity, in.length("integers")}),
           in.block<int32_t>("lengths", {samples}), capacity};
 }
 
@@ -153,15 +154,20 @@ Remember remember(const Buffers& in, const Batch& batch) {
 }
 
 Recall recall(const Buffers& in, const Batch& batch) {
-  const Size samples = in.length("lengths");
-  return {trajectories(in, samples),
-          samples,
-          in.block<const std::int64_t>("chosen", {any}),
-          in.length("chosen"),
-          batch.samples,
-          in.lines<double>("reals"),
-          in.lines<int32_t>("integers"),
-          in.line<double>("sums")};
+  const bool ended = in.has("terminated");
+  const Size room = in.length("sums");
+  return {batch,
+          trajectories(in, batch.samples),
+          ended ? in.line<const bool>("terminated") : nullptr,
+          ended ? in.line<const bool>("truncated") : nullptr,
+          ended ? in.line<const double>("tails") : nullptr,
+          room,
+          in.block<std::int64_t>("steps", {1}),
+          in.block<int32_t>("owners", {room}),
+          in.lines<double>("reals", any, room),
+          in.lines<int32_t>("integers", any, room),
+          in.block<double>("sums", {room}),
+          in.has("totals") ? in.block<double>("totals", {room}) : nullptr};
 }
 
 Progress progress(const Buffers& in, const Batch& batch) {
@@ -175,8 +181,11 @@ Record record(const Buffers& in, const Batch& batch) {
   return {batch,
           progress(in, batch),
           in.line<const double>("entropies"),
+          in.line<const double>("rests"),
+          in.line<const int32_t>("places"),
           in.block<const double>("edges", {bins}),
           bins,
+          batch.samples,
           in.lines<double>("totals", Record::line_count),
           in.block<double>("return_curves", {batch.samples, bins}),
           in.block<double>("reward_curves", {batch.samples, bins}),
@@ -210,6 +219,7 @@ void register_population(py::module_& module) {
   define_kernel(module, "recall", recall);
   define_kernel(module, "record", record);
   define_kernel(module, "tally", tally);
+  module.def("joined", joined);
   module.attr("RECORD_LINES") = Size{Record::line_count};
   module.attr("RECORD_BIN") = Size{Record::bin};
   module.attr("RECORD_SPENT") = Size{Record::spent};

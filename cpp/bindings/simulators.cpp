@@ -1,7 +1,7 @@
 // The batched simulators, and exact values.
 #include "softpg/simulators.hpp"
 
-#include "bound_call.hpp"
+#include "buffers.hpp"
 #include "register.hpp"
 
 namespace softpg::python {

@@ -110,3 +110,16 @@ def temporal_difference(
         next_values=later.values,
         out=out,
     )
+
+
+def monte_carlo(steps: Samples, returns: Array, out: Array) -> Kernel:
+    """Binds δ = G - v(s), which is the temporal difference of a last step that pays G."""
+    return _core.temporal_difference(
+        batch=steps.batch,
+        rewards=returns,
+        discounts=returns,
+        terminated=np.ones(len(returns), bool),
+        values=steps.values,
+        next_values=returns,
+        out=out,
+    )

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from softpg import _core
+
 Array: TypeAlias = NDArray[Any]
 Kernel: TypeAlias = Callable[[], Any]
 """A step bound to its buffers."""
@@ -24,6 +26,8 @@ class Batch(NamedTuple):
     active: Array | None
     owners: Array | None
     learners: int
+    used: Array | None = None
+    """One number, which may change: the samples from there on are known not to take part."""
 
     @classmethod
     def of(cls, owners: Array, learners: int) -> "Batch":
@@ -41,19 +45,34 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
         return np.frombuffer(pages, dtype).reshape(shape)
     # NumPy asks for huge pages from 4 MiB up. Spare pages that are never touched cost nothing.
     boundary, spare = (_HUGE_PAGE, 2 * _HUGE_PAGE) if size > 2**18 else (CACHE_LINE, CACHE_LINE)
-    memory = np.zeros(size + spare, np.uint8)
-    start = -memory.ctypes.data % boundary
-    return memory[start : start + size].view(dtype).reshape(shape)
+    return _starting_on(boundary, np.zeros(size + spare, np.uint8), shape, dtype)
+
+
+def _starting_on(boundary: int, memory: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % boundary)
+
+
+def _stride(samples: int, dtype: DTypeLike) -> int:
+    """Lines a power of two apart would compete for the same few places in the cache."""
+    per_cache_line = CACHE_LINE // np.dtype(dtype).itemsize
+    return (-(-samples // per_cache_line) | 1) * per_cache_line
 
 
 def lines(count: int, samples: int, dtype: DTypeLike = np.float64) -> Array:
-    """[count, samples] zeros, each line an odd number of cache lines from the next.
+    """[count, samples] zeros, each line an odd number of cache lines from the next."""
+    return aligned((count, _stride(samples, dtype)), dtype)[:, :samples]
 
-    Lines a power of two apart would compete for the same few places in the cache.
-    """
-    per_cache_line = CACHE_LINE // np.dtype(dtype).itemsize
-    stride = (-(-samples // per_cache_line) | 1) * per_cache_line
-    return aligned((count, stride), dtype)[:, :samples]
+
+def unfilled(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
+    """Room that starts on a cache line if it is large enough for that to pay."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < 2**12:
+        return np.empty(shape, dtype)
+    return _starting_on(CACHE_LINE, np.empty(size + CACHE_LINE, np.uint8), shape, dtype)
+
+
+def unfilled_lines(count: int, samples: int, dtype: DTypeLike = np.float64) -> Array:
+    return unfilled((count, _stride(samples, dtype)), dtype)[:, :samples]
 
 
 def line(samples: int, dtype: DTypeLike = np.float64, fill: Any = None) -> Array:
@@ -68,18 +87,23 @@ def nothing() -> None:
 
 
 def in_turn(*steps: Kernel) -> Kernel:
-    """One step that runs several."""
+    """One step that runs several, and gives the last one's result."""
     needed = [step for step in steps if step is not nothing]
     if len(needed) < 2:
         return needed[0] if needed else nothing
 
     first, rest = needed[0], in_turn(*needed[1:])
 
-    def run() -> None:
+    def run() -> Any:
         first()
-        rest()
+        return rest()
 
-    return run
+    return _core.joined(first, rest) or run
+
+
+def is_native(step: Kernel) -> bool:
+    """Whether a step runs no Python. Only such a step follows a batch whose owners change."""
+    return step is nothing or _core.joined(step, step) is not None
 
 
 class Exchange:

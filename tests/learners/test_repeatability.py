@@ -103,12 +103,13 @@ def test_packing_the_stragglers_changes_nothing(monkeypatch, agent_type, options
         )
 
     pg.set_num_threads(1)
-    swaps, swap = [], packing.Packer._swap
+    swaps, swap = [], packing.Packer._move
     monkeypatch.setattr(packing, "STEPS_BETWEEN_LOOKS", 4)
     monkeypatch.setattr(
-        packing.Packer, "_swap", lambda *pair: swaps.append(len(pair[1])) or swap(*pair)
+        packing.Packer, "_move", lambda *pair: swaps.append(len(pair[1])) or swap(*pair)
     )
+    monkeypatch.setattr(packing, "_WORTH_MOVING", 0)
     packed = run()
-    assert sum(swaps) > 4
+    assert sum(swaps) > 8
     monkeypatch.setattr(packing.Packer, "pack", lambda _: None)
     assert packed.identical(run())

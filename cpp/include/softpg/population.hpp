@@ -108,6 +108,8 @@ struct Choose {
   Streams streams;
   Lines<double> probs;
   double* entropy = nullptr;
+  double* rests =
+      nullptr;  ///< If given, `entropy` lacks log(1 + rests), which a sum can take once.
   std::int32_t* actions = nullptr;
 };
 
@@ -148,15 +150,16 @@ struct Discount {
   double* weights = nullptr;
 };
 
-/// Each sample's past steps. A step is some reals and integers, a term and a decay.
+/// Each sample's past steps. A step is a term, a decay, and some reals and integers.
 struct Trajectories {
-  double* reals = nullptr;           ///< [capacity, samples, real lines + 2]
-  std::int32_t* integers = nullptr;  ///< [capacity, samples, integer lines]
+  double* reals = nullptr;           ///< [samples, capacity, 2 + real lines]
+  std::int32_t* integers = nullptr;  ///< [samples, capacity, integer lines]
   std::int32_t* lengths = nullptr;
   Size capacity = 0;
 };
 
-/// Appends a step to each active trajectory. Returns the greatest length among them.
+/// Appends a step to each active trajectory. Every trajectory must have room for one.
+/// Returns the greatest length among them.
 struct Remember {
   Batch batch;
   Trajectories trajectories;
@@ -166,17 +169,23 @@ struct Remember {
   const double* decays = nullptr;
 };
 
-/// Lays the chosen trajectories end to end as a new batch, with the sums
-/// y[t] = term[t] + decay[t] * y[t + 1] along each.
+/// Lays the active trajectories end to end as a new batch, with the sums
+/// y[t] = term[t] + decay[t] * y[t + 1] along each. If they have more steps than there is `room`
+/// for, it takes none, and `steps` is minus their number.
 struct Recall {
+  Batch batch;
   Trajectories trajectories;
-  Size samples = 0;
-  const std::int64_t* chosen = nullptr;
-  Size chosen_count = 0;
-  Size steps = 0;  ///< The length of the outputs, which is the sum of the chosen lengths.
+  /// If these two are given, only the trajectories that have ended are taken, and they are emptied.
+  const bool* terminated = nullptr;
+  const bool* truncated = nullptr;
+  const double* tails = nullptr;  ///< With them: y past the end of one that was only truncated.
+  Size room = 0;                  ///< The length of the outputs below.
+  std::int64_t* steps = nullptr;  ///< How much of that is filled.
+  std::int32_t* owners = nullptr;
   Lines<double> reals;
   Lines<std::int32_t> integers;
   double* sums = nullptr;
+  double* totals = nullptr;  ///< The y[0] of each step's trajectory. May be null.
 };
 
 /// What a step of the environment gave each sample. A sample stops being `running` when its budget
@@ -201,6 +210,7 @@ struct Record {
     steps,
     reward,
     entropy,
+    rest,  ///< The entropy that is still owed is log(1 + rest).
     episodes,
     returns,
     first_return,
@@ -210,9 +220,12 @@ struct Record {
   };
   Batch batch;
   Progress progress;
-  const double* entropies = nullptr;
-  const double* edges = nullptr;  ///< The budget spent when each bin closes.
+  const double* entropies = nullptr;  ///< With `rests`, as Choose gives them.
+  const double* rests = nullptr;
+  const std::int32_t* places = nullptr;  ///< Each sample's row of the curves.
+  const double* edges = nullptr;         ///< The budget spent when each bin closes.
   Size bins = 0;
+  Size rows = 0;
   Lines<double> totals;
   double* return_curves = nullptr;
   double* reward_curves = nullptr;

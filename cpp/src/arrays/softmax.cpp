@@ -62,9 +62,8 @@ Size log_prob(const LogProb<T>& job) {
 template <class T>
 Size transpose_array(const Transpose<T>& job) {
   return in_parallel(job.rows, job.columns / 2, tile_rows, [&](Size begin, Size end) {
-    T* lines = const_cast<T*>(job.data) + begin;  // Copying outward only reads them.
     transpose(RowList<T>{job.out, nullptr, job.columns}.from(begin), end - begin,
-              Lines<T>{lines, job.rows, job.columns});
+              Lines<const T>{job.data + begin, job.rows, job.columns});
     return Size{0};
   });
 }

@@ -29,7 +29,7 @@ Size each_active(const Batch& batch, Size cost, Body body) {
 }
 
 /// Samples that go through one pass of a kernel before the next, so that no load waits on a store.
-constexpr Size chunk_samples = 64;
+constexpr Size chunk_samples = 128;
 
 /// Calls body(begin, end) on each chunk, and returns the results' bitwise or.
 template <class Body>
@@ -59,13 +59,7 @@ inline bool is_active(const Batch& batch, Size sample) {
 /// Each sample's entry of an array that has one per learner.
 template <class L, class T>
 auto per_learner(const Batch& batch, L lanes, const T* values) {
-  if (batch.owners == nullptr) return lanes.load(values);
-  const Doubles found = lanes.collect([&](Size sample) { return values[batch.owners[sample]]; });
-  if constexpr (std::is_same_v<T, bool>) {
-    return found != Doubles(0);
-  } else {
-    return found;
-  }
+  return batch.owners ? lanes.pick(values, batch.owners) : lanes.load(values);
 }
 
 }  // namespace softpg::SOFTPG_TARGET

@@ -5,31 +5,54 @@
 
 namespace softpg::SOFTPG_TARGET {
 
-/// The entropy's logarithm has a loop of its own. One long chain of dependent steps per vector
-/// would leave the processor no room to start on the next.
+/// Stores the exponentials, and the two sums behind the entropy.
+[[gnu::noinline]] void weigh_actions(const Choose& job, auto actions, Size begin, Size end,
+                                     double* rests) {
+  each_active_between(job.batch.active, begin, end,
+                      [job, actions, begin, rests]<class L>(L lanes, Live /*live*/) {
+                        const Across<double, L> rows{lanes, lanes, counted(job.logits, actions),
+                                                     job.mask, job.probs};
+                        const Spread<double> sums = spread<true>(rows, Doubles(1));
+                        lanes.at(lanes.start - begin).store(rests, sums.rest);
+                        lanes.store(job.entropy, sums.weighted);
+                        return 0;
+                      });
+}
+
+[[gnu::noinline]] Size draw_actions(const Choose& job, auto actions, Size begin, Size end,
+                                    const double* rests) {
+  return each_active_between(
+      job.batch.active, begin, end, [job, actions, begin, rests]<class L>(L lanes, Live live) {
+        const Across<double, L> rows{lanes, lanes, counted(job.logits, actions), {}, job.probs};
+        const Doubles total = lanes.at(lanes.start - begin).load(rests) + 1.0;
+        Random random(job.streams, lanes);
+        lanes.update(job.actions, live, draw(rows, random.uniform(), total));
+        random.save(job.streams, lanes, live);
+        const Doubles entropy = -lanes.load(job.entropy) * normalise(rows, total);
+        lanes.store(job.entropy, entropy);
+        return Size{xsimd::any(live & xsimd::isnan(entropy))};
+      });
+}
+
+inline void complete_entropy(const Choose& job, Size begin, Size end, const double* rests) {
+  each_active_between(
+      job.batch.active, begin, end, [line = job.entropy, begin, rests](auto lanes, Live /*live*/) {
+        lanes.store(line,
+                    lanes.load(line) + log_one_plus(lanes.at(lanes.start - begin).load(rests)));
+        return 0;
+      });
+}
+
+/// In short passes: one long chain of dependent steps per vector would leave the processor no room
+/// to start on the next.
 Size choose_among(const Choose& job, auto actions) {
   return each_chunk(job.batch.samples, actions, [&](Size begin, Size end) {
-    alignas(64) double rests[chunk_samples];
-    each_active_between(
-        job.batch.active, begin, end, [job, actions, begin, &rests]<class L>(L lanes, Live live) {
-          const Across<double, L> rows{lanes, lanes, counted(job.logits, actions), job.mask,
-                                       job.probs};
-          const Spread<double> sums = spread<true>(rows, Doubles(1));
-          Random random(job.streams, lanes);
-          lanes.update(job.actions, live, draw(rows, random.uniform(), sums.total()));
-          random.save(job.streams, lanes, live);
-          const Doubles inverse = normalise(rows, sums.total());
-          sums.rest.store_aligned(rests + (lanes.start - begin));
-          lanes.store(job.entropy, sums.weighted * inverse);
-          return 0;
-        });
-    return each_active_between(
-        job.batch.active, begin, end, [line = job.entropy, begin, &rests](auto lanes, Live live) {
-          const Doubles entropy =
-              log_one_plus(Doubles::load_aligned(rests + (lanes.start - begin))) - lanes.load(line);
-          lanes.store(line, entropy);
-          return Size{xsimd::any(live & xsimd::isnan(entropy))};
-        });
+    alignas(64) double own[chunk_samples];
+    double* rests = job.rests ? job.rests + begin : own;
+    weigh_actions(job, actions, begin, end, rests);
+    const Size broken = draw_actions(job, actions, begin, end, rests);
+    if (job.rests == nullptr) complete_entropy(job, begin, end, rests);
+    return broken;
   });
 }
 

@@ -1,5 +1,6 @@
 // What a run leaves behind: binned curves for sweeps, and a list of episodes for training.
 #include "population/batch.hpp"
+#include "simd/math.hpp"
 
 namespace softpg::SOFTPG_TARGET {
 
@@ -9,8 +10,9 @@ inline void close_bin(const Record& job, Size sample, double mean_return, double
   const auto total = [&](Record::Line line) -> double& { return job.totals[line][sample]; };
   const auto bin = static_cast<Size>(total(Record::bin));
   const auto empty_bins = static_cast<Size>(total(Record::empty_bins));
-  if (empty_bins < 0 || empty_bins > bin || bin >= job.bins) return;
-  const Size cell = sample * job.bins + bin;
+  const Size row = job.places[sample];
+  if (empty_bins < 0 || empty_bins > bin || bin >= job.bins || row < 0 || row >= job.rows) return;
+  const Size cell = row * job.bins + bin;
   job.reward_curves[cell] = mean_reward;
   job.entropy_curves[cell] = mean_entropy;
   job.return_curves[cell] = mean_return;
@@ -34,6 +36,18 @@ struct Totals {
     const Doubles sum = (*this)[line] + zero_unless(where, x);
     lanes.store(job.totals[line], sum);
     return sum;
+  }
+
+  /// A sum of logarithms is the logarithm of a product, which is kept less 1 to stay accurate.
+  Doubles add_entropy(Live where) const {
+    add(Record::entropy, where, lanes.load(job.entropies));
+    const Doubles rest = lanes.load(job.rests);
+    return add(Record::rest, where, fma((*this)[Record::rest], rest, rest));
+  }
+
+  void settle_entropy(Live where) const {
+    add(Record::entropy, where, log_one_plus((*this)[Record::rest]));
+    set(Record::rest, where, Doubles(0));
   }
 
   void end_episodes(Live ended, Doubles episode_return) const {
@@ -92,11 +106,12 @@ Size record(const Record& job) {
     const Step<L> step(job.batch, job.progress, lanes, live);
     total.add(Record::steps, step.counted, Doubles(1));
     total.add(Record::reward, step.counted, step.reward);
-    total.add(Record::entropy, step.counted, lanes.load(job.entropies));
+    const Live swollen = total.add_entropy(step.counted) > Doubles(1e280);
     const Doubles episode_return = total.add(Record::episode_return, step.counted, step.reward);
     if (xsimd::any(step.ended)) total.end_episodes(step.ended, episode_return);
     const Doubles spent = total.add(Record::spent, step.spends(), Doubles(1));
     const Live closing = step.counted & (spent >= total[Record::edge]);
+    if (xsimd::any(closing | swollen)) total.settle_entropy(closing | swollen);
     return step.finish(xsimd::any(closing) ? total.close_bins(closing) : closing);
   });
 }

@@ -21,6 +21,7 @@ struct Constants<float> {
   static constexpr float underflow = -87.33F;
   static constexpr float exp_series[] = {0.5F, 0.16666576989698775F, 0.041666554617204574F,
                                          0.008363179052722578F, 0.0013926183587713494F};
+  static constexpr float short_exp_series[] = {0.5000097768731268F, 0.16666862203692234F};
   static constexpr float log_series[] = {0.6666668504515603F, 0.39988778282162807F,
                                          0.2958005304318844F};
 };
@@ -35,6 +36,8 @@ struct Constants<double> {
                                           0.0013888888917213717,  0.00019841269863053618,
                                           2.4801521295954376e-05, 2.7557268459997064e-06,
                                           2.7620088445409746e-07, 2.510038549551032e-08};
+  static constexpr double short_exp_series[] = {0.5, 0.16666666665301144, 0.041666666664959766,
+                                                0.008333449724528355, 0.0013889034377693012};
   static constexpr double log_series[] = {
       0.666666666666667,   0.39999999999899444, 0.2857142862600327, 0.22222211130259878,
       0.18182889455674947, 0.15331710618210773, 0.14616585424888623};
@@ -53,6 +56,11 @@ Vector<Bits<T>> to_bits(Vector<T> x) {
   return xsimd::bitwise_cast<Bits<T>>(x);
 }
 
+/// Whole numbers from 0 to 2^51, as integers.
+inline Vector<std::int64_t> whole(Doubles x) {
+  return xsimd::bitwise_cast<std::int64_t>((x + rounder<double>)^Doubles(rounder<double>));
+}
+
 /// The sum of series[i] * x^i, with odd and even powers in two chains to halve the latency.
 template <class T, Size terms>
 Vector<T> polynomial(Vector<T> x, Vector<T> square, const T (&series)[terms]) {
@@ -65,19 +73,52 @@ Vector<T> polynomial(Vector<T> x, Vector<T> square, const T (&series)[terms]) {
   return fma(chains[1], x, chains[0]);
 }
 
+/// x = twos * ln 2 + rest, where twos is a multiple of 1 / `steps`.
+template <class T, int steps>
+struct Reduced {
+  static constexpr T shift = rounder<T> / steps + exponent_bias<T>;
+  Vector<T> x;
+  Vector<T> biased = fma(x, Vector<T>(std::numbers::log2e_v<T>), Vector<T>(shift));
+  Vector<T> twos = biased - shift;
+  Vector<T> rest = fma(twos, Vector<T>(-Constants<T>::ln2_low),
+                       fma(twos, Vector<T>(-Constants<T>::ln2_high), x));
+
+  /// factor * e^rest
+  Vector<T> grown(Vector<T> factor, const auto& series) const {
+    const Vector<T> square = rest * rest;
+    return fma(fma(polynomial(rest, square, series), square, rest), factor, factor);
+  }
+};
+
 /// e^x for x <= 0 or NaN. A result too small to be a normal number is 0.
 template <class T>
 Vector<T> exp_of_negative(Vector<T> x) {
-  using V = Vector<T>;
   using C = Constants<T>;
-  const V shift(rounder<T> + exponent_bias<T>);
-  const V biased = fma(x, V(std::numbers::log2e_v<T>), shift);
-  const V twos = biased - shift;
-  const V r = fma(twos, V(-C::ln2_low), fma(twos, V(-C::ln2_high), x));
-  const V square = r * r;
-  const V power = xsimd::bitwise_cast<T>(to_bits(biased) << mantissa_bits<T>);
-  const V growth = fma(polynomial(r, square, C::exp_series), square, r);
-  return select(x < V(C::underflow), V(0), fma(growth, power, power));
+#ifdef __AVX512F__
+  // One instruction looks up 2^(j / 16), which leaves a polynomial half as long.
+  alignas(64) static constexpr T powers[] = {
+      T(0x1.0000000000000p0), T(0x1.0b5586cf9890fp0), T(0x1.172b83c7d517bp0),
+      T(0x1.2387a6e756238p0), T(0x1.306fe0a31b715p0), T(0x1.3dea64c123422p0),
+      T(0x1.4bfdad5362a27p0), T(0x1.5ab07dd485429p0), T(0x1.6a09e667f3bcdp0),
+      T(0x1.7a11473eb0187p0), T(0x1.8ace5422aa0dbp0), T(0x1.9c49182a3f090p0),
+      T(0x1.ae89f995ad3adp0), T(0x1.c199bdd85529cp0), T(0x1.d5818dcfba487p0),
+      T(0x1.ea4afa2a490dap0)};
+  const Reduced<T, 16> parts{x};
+  const Vector<Bits<T>> index = to_bits(parts.biased);
+  const Flags<T> normal = not_below(x, Vector<T>(C::underflow));
+  if constexpr (sizeof(T) == 4) {
+    const Vector<T> power = _mm512_permutexvar_ps(index, _mm512_load_ps(powers));
+    return _mm512_maskz_scalef_ps(normal, parts.grown(power, C::short_exp_series), parts.twos);
+  } else {
+    const Vector<T> power =
+        _mm512_permutex2var_pd(_mm512_load_pd(powers), index, _mm512_load_pd(powers + 8));
+    return _mm512_maskz_scalef_pd(normal, parts.grown(power, C::short_exp_series), parts.twos);
+  }
+#else
+  const Reduced<T, 1> parts{x};
+  const Vector<T> power = xsimd::bitwise_cast<T>(to_bits(parts.biased) << mantissa_bits<T>);
+  return select(x < Vector<T>(C::underflow), Vector<T>(0), parts.grown(power, C::exp_series));
+#endif
 }
 
 /// log(1 + x) for a finite x > -1, or NaN.

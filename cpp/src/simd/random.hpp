@@ -20,6 +20,13 @@ class Random {
     lanes.update(line(streams, 1), used, xsimd::bitwise_cast<double>(second_));
   }
 
+  /// Takes another's place in some lanes.
+  void follow(const Random& other, Flags<double> where) {
+    const auto chosen = xsimd::batch_bool_cast<std::uint64_t>(where);
+    first_ = select(chosen, other.first_, first_);
+    second_ = select(chosen, other.second_, second_);
+  }
+
   /// Uniform on [0, 1), in steps of 2^-52.
   Doubles uniform() {
     return xsimd::bitwise_cast<double>((next() >> 12) | to_bits(Doubles(1))) - Doubles(1);

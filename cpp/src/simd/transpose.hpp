@@ -92,12 +92,14 @@ struct RowList {
   }
 };
 
-/// Copies `count` rows into lines, or back if `Row` is not const.
-template <class Row, class T>
+/// Copies `count` rows into lines, or back if `Row` is not const. lines[i] points to a line.
+template <class Row, class Columns>
 class Transposer {
+  using T = std::remove_const_t<Row>;
+
  public:
   [[gnu::noinline, gnu::flatten]] static void copy(const RowList<Row> rows, Size count,
-                                                   const Lines<T> lines) {
+                                                   const Columns lines) {
     Size done = 0;
     unrolled<5>([&](auto i) {
       if (rows.length == i + 2 && rows.starts == nullptr && rows.pitch == rows.length)
@@ -112,7 +114,7 @@ class Transposer {
   static constexpr bool inward = std::is_const_v<Row>;
 
   template <Size columns>
-  static Size copy_packed(Row* rows, Size count, Lines<T> lines) {
+  static Size copy_packed(Row* rows, Size count, const Columns& lines) {
     Size row = 0;
     for (; row + width<T> <= count; row += width<T>) {
       const Lanes<T, true> group{row};
@@ -129,7 +131,7 @@ class Transposer {
   }
 
   template <class Group, class Part>
-  static void copy_part(const RowList<Row>& rows, Group group, Part part, Lines<T> lines) {
+  static void copy_part(const RowList<Row>& rows, Group group, Part part, const Columns& lines) {
     if (smaller(group.count(), part.count()) > width<T> / 8)
       return copy_square(rows, group, part, lines);
     // A sliver is quicker to copy number by number.
@@ -144,7 +146,7 @@ class Transposer {
   }
 
   template <class Group, class Part>
-  static void copy_square(const RowList<Row>& rows, Group group, Part part, Lines<T> lines) {
+  static void copy_square(const RowList<Row>& rows, Group group, Part part, const Columns& lines) {
     Vector<T> vectors[width<T>];
     unrolled<width<T>>([&](auto i) {
       if constexpr (inward) {
@@ -164,9 +166,9 @@ class Transposer {
   }
 };
 
-template <class Row, class T>
-void transpose(const RowList<Row>& rows, Size count, const Lines<T>& lines) {
-  Transposer<Row, T>::copy(rows, count, lines);
+template <class Row, class Columns>
+void transpose(const RowList<Row>& rows, Size count, const Columns& lines) {
+  Transposer<Row, Columns>::copy(rows, count, lines);
 }
 
 }  // namespace softpg::SOFTPG_TARGET

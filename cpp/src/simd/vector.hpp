@@ -37,6 +37,17 @@ Flags<T> is_finite(Vector<T> x) {
   return xsimd::abs(x) < Vector<T>(infinity<T>);
 }
 
+/// True at NaN too.
+template <class T>
+Flags<T> not_below(Vector<T> x, Vector<T> limit) {
+#ifdef __AVX512F__
+  if constexpr (sizeof(T) == 4) return _mm512_cmp_ps_mask(x, limit, _CMP_NLT_UQ);
+  if constexpr (sizeof(T) == 8) return _mm512_cmp_pd_mask(x, limit, _CMP_NLT_UQ);
+#else
+  return ~(x < limit);
+#endif
+}
+
 inline Doubles clip(Doubles x, double low, double high) {
   // In this order of comparisons NaN becomes `low`, so a clipped index is always in range.
   return xsimd::min(select(x > Doubles(low), x, Doubles(low)), Doubles(high));
@@ -130,7 +141,13 @@ struct Lanes {
   static constexpr bool is_full = full;
   Size count() const { return full ? width<T> : used; }
   Lanes at(Size position) const { return {position, used}; }
-  Flags<T> in_use() const { return full ? Flags<T>(true) : lane_numbers<T>() < V(T(used)); }
+  Flags<T> in_use() const {
+#ifdef __AVX512F__
+    return Flags<T>::from_mask(used_bits());
+#else
+    return full ? Flags<T>(true) : lane_numbers<T>() < V(T(used));
+#endif
+  }
 
   V load(const T* line) const {
     if constexpr (full) return V::load_unaligned(line + start);
@@ -147,6 +164,12 @@ struct Lanes {
   void update(Stored* line, Flags<T> changed, Value x) const {
     if constexpr (std::is_same_v<Stored, bool>) {
       store(line, (x & changed) | (load(line) & ~changed));
+#ifdef __AVX512F__
+    } else if constexpr (std::is_same_v<Stored, double>) {
+      _mm512_mask_storeu_pd(line + start, changed & in_use(), x);
+    } else if constexpr (std::is_same_v<Stored, std::int32_t>) {
+      _mm256_mask_storeu_epi32(line + start, changed & in_use(), _mm512_cvttpd_epi32(x));
+#endif
     } else {
       store(line, select(changed, x, load(line)));
     }
@@ -228,6 +251,47 @@ struct Lanes {
     return [&]<std::size_t... lane>(std::index_sequence<lane...>) {
       return V((Size{lane} < count() ? static_cast<T>(value(start + Size{lane})) : T(0))...);
     }(std::make_index_sequence<width<T>>{});
+  }
+
+  /// Writes the positions that are `chosen`, and returns how many. There must be room for all.
+  Size list(std::int32_t* positions, Flags<T> chosen) const {
+    const std::uint64_t bits = chosen.mask();
+#ifdef __AVX512F__
+    const __m256i all = _mm256_add_epi32(_mm256_set1_epi32(static_cast<int>(start)),
+                                         _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+    _mm256_storeu_epi32(positions, _mm256_maskz_compress_epi32(chosen, all));
+    return __builtin_popcountll(bits);
+#else
+    Size listed = 0;
+    for (Size lane = 0; lane < count(); ++lane) {
+      positions[listed] = static_cast<std::int32_t>(start + lane);
+      listed += static_cast<Size>(bits >> lane & 1);
+    }
+    return listed;
+#endif
+  }
+
+  /// table[indices[position]], as numbers or flags. Integers are converted once they are together.
+  template <class Entry, class Index>
+  auto pick(const Entry* table, const Index* indices) const {
+    const auto entry = [&](Size position) { return table[indices[position]]; };
+    if constexpr (std::is_same_v<Entry, T>) {
+      return collect(entry);
+    } else if constexpr (std::is_same_v<Entry, bool>) {
+      std::uint64_t bits = 0;
+      for (Size lane = 0; lane < count(); ++lane)
+        bits |= std::uint64_t{entry(start + lane)} << lane;
+      return Flags<T>::from_mask(bits);
+    } else {
+#ifdef __AVX512F__
+      if constexpr (full) {
+        const auto at = [&](Size lane) { return entry(start + lane); };
+        return V(_mm512_cvtepi32_pd(
+            _mm256_setr_epi32(at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7))));
+      }
+#endif
+      return collect(entry);
+    }
   }
 
  private:

@@ -14,7 +14,8 @@ struct Dynamics<Acrobot> {
   static constexpr double pi = std::numbers::pi;
   static Size actions(const Acrobot& /*task*/) { return 3; }
 
-  static void reset(const Acrobot& /*task*/, Doubles* state, Random& random) {
+  static void reset(const Acrobot& /*task*/, Doubles* state, Random& random,
+                    Flags<double> /*wanted*/) {
     for (Size i = 0; i < state_size; ++i) state[i] = random.uniform(-0.1, 0.1);
   }
 

@@ -10,7 +10,8 @@ struct Dynamics<CartPole> : FullyObserved<4> {
   static constexpr bool is_random = false;
   static Size actions(const CartPole& /*task*/) { return 2; }
 
-  static void reset(const CartPole& /*task*/, Doubles* state, Random& random) {
+  static void reset(const CartPole& /*task*/, Doubles* state, Random& random,
+                    Flags<double> /*wanted*/) {
     for (Size i = 0; i < state_size; ++i) state[i] = random.uniform(-0.05, 0.05);
   }
 

@@ -9,7 +9,8 @@ struct Dynamics<Chain> : FullyObserved<1> {
   static constexpr bool is_random = true;
   static Size actions(const Chain& /*task*/) { return 2; }
 
-  static void reset(const Chain& task, Doubles* state, Random& /*random*/) {
+  static void reset(const Chain& task, Doubles* state, Random& /*random*/,
+                    Flags<double> /*wanted*/) {
     const Size middle = task.states / 2;
     state[0] = static_cast<double>(middle);
   }

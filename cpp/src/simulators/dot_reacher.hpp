@@ -11,7 +11,8 @@ struct Dynamics<DotReacher> : FullyObserved<2> {
   static constexpr bool is_random = false;
   static Size actions(const DotReacher& /*task*/) { return 9; }
 
-  static void reset(const DotReacher& /*task*/, Doubles* state, Random& random) {
+  static void reset(const DotReacher& /*task*/, Doubles* state, Random& random,
+                    Flags<double> /*wanted*/) {
     for (Size axis = 0; axis < 2; ++axis) state[axis] = random.uniform(-1, 1);
   }
 

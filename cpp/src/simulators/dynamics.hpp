@@ -1,6 +1,7 @@
 // What a task supplies to be simulated. Dynamics<Task> has:
 //   state_size, observation_size, is_random (whether `step` draws), and actions(task);
-//   reset(task, state, random), step(task, state, action, random), and observe(state, observation).
+//   reset(task, state, random, wanted), which need only fill the lanes that are wanted;
+//   step(task, state, action, random), and observe(state, observation).
 #pragma once
 
 #include "simd/random.hpp"

@@ -10,7 +10,8 @@ struct Dynamics<MountainCar> : FullyObserved<2> {
   static constexpr bool is_random = false;
   static Size actions(const MountainCar& /*task*/) { return 3; }
 
-  static void reset(const MountainCar& /*task*/, Doubles* state, Random& random) {
+  static void reset(const MountainCar& /*task*/, Doubles* state, Random& random,
+                    Flags<double> /*wanted*/) {
     state[0] = random.uniform(-0.6, -0.4);
     state[1] = 0;
   }

@@ -20,9 +20,7 @@ class Stepper {
   }
 
   Size step() {
-    Random random(worlds_.streams, lanes_);
-    const Result result = Rules::step(task_, state_, action(), random);
-    if constexpr (Rules::is_random) random.save(worlds_.streams, lanes_, live_);
+    const Result result = Rules::step(task_, state_, action(), random_);
     age_ += 1.0;
     const Live truncated = age_ >= Doubles(worlds_.max_episode_steps);
     const Live ended = live_ & (result.terminated | truncated);
@@ -39,17 +37,19 @@ class Stepper {
   }
 
   void restart(Live ended) {
-    Random random(worlds_.streams, lanes_);
+    Random random = random_;
     Doubles fresh[Rules::state_size];
     for (Size i = 0; i < Rules::state_size; ++i) fresh[i] = state_[i];
-    Rules::reset(task_, fresh, random);
-    random.save(worlds_.streams, lanes_, ended);
+    Rules::reset(task_, fresh, random, ended);
+    random_.follow(random, ended);
+    drew_ = true;
     for (Size i = 0; i < Rules::state_size; ++i) state_[i] = select(ended, fresh[i], state_[i]);
     age_ = zero_unless(~ended, age_);
     Rules::observe(state_, observation_);
   }
 
   void save() const {
+    if (drew_) random_.save(worlds_.streams, lanes_, live_);
     lanes_.update(worlds_.age, live_, age_);
     for (Size i = 0; i < Rules::state_size; ++i) lanes_.update(worlds_.state[i], live_, state_[i]);
     for (Size i = 0; i < Rules::observation_size; ++i) {
@@ -73,22 +73,24 @@ class Stepper {
   }
 
   void save_mask() const {
-    const Spilled states(state_[0]);
+    const Live swapped = lanes_.load(worlds_.clock) >= Doubles(worlds_.swap_actions_at);
     const Size actions = Rules::actions(task_);
-    each_set(live_, [&](Size lane) {
-      const Size sample = lanes_.start + lane;
-      const bool swapped = worlds_.clock[sample] >= worlds_.swap_actions_at;
-      for (Size action = 0; action < actions; ++action) {
-        worlds_.mask[swapped ? actions - 1 - action : action][sample] =
-            Rules::is_legal(task_, static_cast<Size>(states[lane]), action);
-      }
-    });
+    const auto save = [&](Live where, bool reversed) {
+      if (!xsimd::any(where)) return;
+      Rules::each_legality(task_, state_[0], [&](Size action, Live legal) {
+        lanes_.update(worlds_.mask[reversed ? actions - 1 - action : action], where, legal);
+      });
+    };
+    save(live_ & ~swapped, false);
+    save(live_ & swapped, true);
   }
 
   const Task& task_;
   const Worlds& worlds_;
   L lanes_;
   Live live_;
+  Random random_{worlds_.streams, lanes_};
+  bool drew_ = Rules::is_random;
   Doubles age_ = lanes_.load(worlds_.age);
   Doubles state_[Rules::state_size];
   Doubles observation_[Rules::observation_size];

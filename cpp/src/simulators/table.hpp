@@ -1,5 +1,6 @@
 #pragma once
 
+#include "simd/transpose.hpp"
 #include "simulators/dynamics.hpp"
 
 namespace softpg::SOFTPG_TARGET {
@@ -9,44 +10,65 @@ struct Dynamics<Table> : FullyObserved<1> {
   static constexpr bool is_random = true;
   static Size actions(const Table& task) { return task.actions; }
 
-  /// Draws an outcome of each lane's row, by a binary search with no branch on the draw.
-  static void draw(const Table& task, Doubles row, Doubles uniform, Size* outcomes) {
-    const Spilled rows(row);
-    const Spilled uniforms(uniform);
-    for (Size lane = 0; lane < width<double>; ++lane) {
-      const std::int64_t* bounds = task.offsets + static_cast<Size>(rows[lane]);
-      Size first = bounds[0];
-      for (Size count = bounds[1] - first; count > 1; count -= count / 2) {
-        first += count / 2 & -Size{task.below[first + count / 2] <= uniforms[lane]};
-      }
-      outcomes[lane] = first;
+  /// An outcome of a row, by a binary search with no branch on the draw.
+  static Size draw(const Table& task, Size row, double uniform) {
+    Size first = task.offsets[row];
+    for (Size count = task.offsets[row + 1] - first; count > 1; count -= count / 2) {
+      first += count / 2 & -Size{task.below[first + count / 2] <= uniform};
     }
+    return first;
   }
 
   template <class T>
-  static Doubles field(const T* values, const Size* outcomes) {
-    return Lanes<double, true>{}.collect([&](Size lane) { return values[outcomes[lane]]; });
+  static auto field(const T* values, const Size* outcomes) {
+    return Lanes<double, true>{}.pick(values, outcomes);
   }
 
-  static void reset(const Table& task, Doubles* state, Random& random) {
-    Size outcomes[width<double>];
-    draw(task, Doubles(static_cast<double>(task.states * task.actions)), random.uniform(),
-         outcomes);
-    state[0] = field(task.next_states, outcomes);
+  static void reset(const Table& task, Doubles* state, Random& random, Flags<double> wanted) {
+    const Spilled uniforms(random.uniform());
+    each_set(wanted, [&](Size lane) {
+      const Size outcome = draw(task, task.states * task.actions, uniforms[lane]);
+      state[0] = select(lane_numbers<double>() == Doubles(static_cast<double>(lane)),
+                        Doubles(task.next_states[outcome]), state[0]);
+    });
+  }
+
+  /// Where each lane's state starts among the rows.
+  static Doubles first_row(const Table& task, Doubles state) {
+    return clip(state, 0, static_cast<double>(task.states - 1)) * static_cast<double>(task.actions);
   }
 
   static Result step(const Table& task, Doubles* state, Doubles action, Random& random) {
+    const Spilled rows(whole(first_row(task, state[0]) + action));
+    const Spilled uniforms(random.uniform());
     Size outcomes[width<double>];
-    const Doubles current = clip(state[0], 0, static_cast<double>(task.states - 1));
-    draw(task, current * static_cast<double>(task.actions) + action, random.uniform(), outcomes);
+    unrolled<width<double>>(
+        [&](auto lane) { outcomes[lane] = draw(task, rows[lane], uniforms[lane]); });
     state[0] = field(task.next_states, outcomes);
     Doubles reward = field(task.rewards, outcomes);
     if (task.noise != 0) reward += random.normal() * task.noise;
-    return {reward, field(task.terminated, outcomes) != Doubles(0)};
+    return {reward, field(task.terminated, outcomes)};
   }
 
-  static bool is_legal(const Table& task, Size state, Size action) {
-    return task.mask[state * task.actions + action];
+  /// Calls visit(action, where it is legal). Eight flags of a state are read as one word.
+  template <class Visit>
+  static void each_legality(const Table& task, Doubles state, Visit visit) {
+    using Words = Vector<std::int64_t>;
+    const Spilled rows(whole(first_row(task, state)));
+    for (Size first = 0; first < task.actions; first += 8) {
+      const Words words = Lanes<std::int64_t, true>{}.collect([&](Size lane) {
+        const Size start = rows[lane] + first;
+        const Size left = task.states * task.actions - start;
+        std::int64_t word = 0;
+        left >= 8 ? std::memcpy(&word, task.mask + start, 8)
+                  : std::memcpy(&word, task.mask + start, left);
+        return word;
+      });
+      for (Size i = 0; i < smaller(8, task.actions - first); ++i) {
+        visit(first + i, xsimd::batch_bool_cast<double>((words & Words(std::int64_t{1} << 8 * i)) !=
+                                                        Words(0)));
+      }
+    }
   }
 };
 

@@ -21,20 +21,14 @@ class _Online(Track):
     def __init__(self, population: Population, copies: int) -> None:
         super().__init__(population, copies)
         directions = lanes.lines(population.choices + 1, copies)
-        encode_later, read_later = self.encode_later, self.read_later
-        measure_errors = self.error_meter(directions[-1])
         update = lanes.in_turn(
-            self._averager(directions[-1]), self._updater(directions), self.age_weights
+            self.error_meter(directions[-1]),
+            self._averager(directions[-1]),
+            self._updater(directions),
+            self.age_weights,
         )
-
-        def learn(events: int) -> None:
-            if events & SOME_UNTERMINATED:
-                encode_later()
-                read_later()
-            measure_errors()
-            update()
-
-        self.learn = learn
+        look_and_update = lanes.in_turn(self.later_reader(), update)
+        self.learn = lambda events: look_and_update() if events & SOME_UNTERMINATED else update()
 
     def _averager(self, errors: Array) -> Kernel:
         """The average reward moves along δ per mean step length, so time may be in any unit."""
@@ -86,7 +80,8 @@ class _Traced(_Online):
             return
         self._decays[:] = self.discounts * self._lam
         past.append()
-        steps, eligibility = past.recall(chosen)  # Only the newest term is 1, so this is (γλ)^k.
+        # Only the newest term is 1, so the sums are (γλ)^k.
+        steps, eligibility = past.recall(self.exchange.active)
         past.set_last(chosen, TERM, 0)
         lengths = past.lengths[chosen]
         directions = np.empty(steps.outputs.shape)

@@ -17,6 +17,7 @@ class _Proximal(Track):
     def __init__(self, population: Population, copies: int) -> None:
         super().__init__(population, copies)
         errors, self._decays = lanes.lines(2, copies)
+        self._read_later = self.later_reader()
         self._measure_errors = self.error_meter(errors)
         self._lam = self.batch.per_sample(population.numbers["lam"])
         self._quota = -(-population.options["rollout_steps"] * population.size // copies)
@@ -25,7 +26,6 @@ class _Proximal(Track):
         if copies not in population.shared:
             self.rollouts.reserve(max(16, self._quota + 1))
         self.rollouts.share(population.shared.setdefault(copies, self.rollouts))
-        self.learn = self._learn
 
     def resume(self) -> None:
         """The step before this one in the rollout may belong to another episode."""
@@ -38,10 +38,9 @@ class _Proximal(Track):
     def bytes_for(self, episode_steps: float) -> int:
         return 3 * self._quota * self.rollouts.step_bytes
 
-    def _learn(self, events: int) -> None:
+    def learn(self, events: int) -> None:
         if events & SOME_UNTERMINATED:
-            self.encode_later()
-            self.read_later()
+            self._read_later()
         self._measure_errors()
         ended = self.exchange.terminated | self.exchange.truncated
         self._decays[:] = np.where(ended, 0, self.discounts * self._lam)
@@ -49,10 +48,10 @@ class _Proximal(Track):
         self.age_weights()
         if longest >= self._quota:
             lengths = self.rollouts.lengths
-            full = np.flatnonzero(lengths >= (self._quota if self.batch.owners is None else 1))
+            full = lengths >= (self._quota if self.batch.owners is None else 1)
             steps, advantages = self.rollouts.recall(full)
             lengths[full] = 0
-            self._optimise(steps, advantages, len(full) if self.batch.owners is None else 1)
+            self._optimise(steps, advantages, int(full.sum()) if self.batch.owners is None else 1)
 
     def _optimise(self, steps: Samples, advantages: Array, learners: int) -> None:
         """Each of the learners has the same number of steps, one learner after another."""

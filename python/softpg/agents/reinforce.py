@@ -2,14 +2,13 @@
 
 from typing import Any, ClassVar
 
-import numpy as np
-
-from softpg import checks, lanes
+from softpg import checks, critics, lanes
 from softpg.agents.agent import Agent
 from softpg.agents.population import Population
 from softpg.agents.track import SOME_ENDED, SOME_TRUNCATED, Track
 from softpg.agents.trajectories import Trajectories
-from softpg.lanes import Array
+from softpg.lanes import Array, Kernel
+from softpg.models import Samples
 
 
 class _Episodic(Track):
@@ -17,49 +16,60 @@ class _Episodic(Track):
 
     def __init__(self, population: Population, copies: int) -> None:
         super().__init__(population, copies)
-        self.terms = lanes.line(copies)
-        self.trajectories = Trajectories(self.now, self.terms, self.discounts)
-        self._cut = lanes.line(copies, bool)
-        self.later.batch = self.batch._replace(active=self._cut)  # Only those need a next value.
-        self._evaluate_cut = lanes.in_turn(
-            population.coder.encoder(self.later, self.exchange.reached),
-            population.reader(self.later, self.exchange.reached, logits=False),
-        )
-        self.learn = self._learn
+        self.trajectories = Trajectories(self.now, self.rewards, self.discounts)
+        # A time limit is not the end of the task, so the critic stands in for the rest.
+        self.later.batch = self.batch._replace(active=self.exchange.truncated)
+        self._read_tails = self.later_reader()
+        self._bind(1)
 
-    def _learn(self, events: int) -> None:
-        exchange = self.exchange
-        self.shape_rewards()
-        self.terms[:] = self.rewards
+    def learn(self, events: int) -> None:
+        trajectories = self.trajectories
+        if self._storage is not trajectories.reals:
+            self._bind(len(self._room.sums))
+        if self._store() == trajectories.capacity:
+            trajectories.grow()
+            self._bind(len(self._room.sums))
+        if not events & SOME_ENDED:
+            self.age_weights()
+            return
         if events & SOME_TRUNCATED:
-            self._bootstrap()
-        self.trajectories.append()
-        self.age_weights()
-        if events & SOME_ENDED:
-            self._update(
-                ((exchange.terminated | exchange.truncated) & exchange.active).nonzero()[0]
-            )
+            self._read_tails()
+        self._age_and_update()
+        if self._recalled[0] < 0:
+            self._bind(-2 * self._recalled[0])
+            self._update()
 
-    def _bootstrap(self) -> None:
-        """A time limit is not the end of the task, so the critic stands in for the rest."""
-        np.greater(
-            self.exchange.truncated & self.exchange.active, self.exchange.terminated, out=self._cut
+    def _bind(self, steps: int) -> None:
+        """Binds to the trajectories' present storage, with room to learn from this many steps."""
+        trajectories, exchange = self.trajectories, self.exchange
+        self._storage = trajectories.reals
+        self._store = lanes.in_turn(self.shape_rewards, trajectories.store)
+        self._room = trajectories.room_for(steps, self.population.options["returns"] == "episode")
+        self._recalled = self._room.used.data
+        recall = trajectories.recaller(
+            self.batch,
+            self._room,
+            terminated=exchange.terminated,
+            truncated=exchange.truncated,
+            tails=self.later.values,
         )
-        self._evaluate_cut()
-        cut = self._cut.nonzero()[0]
-        self.terms[cut] += self.discounts[cut] * self.later.values[cut]
+        update = self._updater(*self._room)
+        self._update = lanes.in_turn(
+            recall, update if lanes.is_native(update) else self._update_anew
+        )
+        self._age_and_update = lanes.in_turn(self.age_weights, self._update)
 
-    def _update(self, finished: Array) -> None:
-        steps, to_go = self.trajectories.recall(finished)
-        lengths = self.trajectories.lengths[finished]
-        self.trajectories.lengths[finished] = 0
-        returns = to_go
-        if self.population.options["returns"] == "episode":
-            returns = to_go[lengths.cumsum() - lengths].repeat(lengths)
-        directions = np.empty(steps.outputs.shape)
-        np.subtract(returns, steps.values, out=directions[-1])
-        self.actor_step(steps, directions)()
-        self.population.critic.fitter(steps, to_go)()
+    def _update_anew(self) -> None:
+        if self._recalled[0] > 0:
+            self._updater(*self._room.filled())()
+
+    def _updater(self, steps: Samples, to_go: Array, returns: Array) -> Kernel:
+        directions = lanes.unfilled_lines(*steps.outputs.shape)
+        return lanes.in_turn(
+            critics.monte_carlo(steps, returns, directions[-1]),
+            self.actor_step(steps, directions),
+            self.population.critic.fitter(steps, to_go),
+        )
 
 
 class Reinforce(Agent):

@@ -48,22 +48,22 @@ class Track:
         self.population = population
         shared = copies != population.size
         owners = lanes.line(copies, "int32") if shared else None
-        self.batch = batch = Batch(copies, lanes.line(copies, bool, True), owners, population.size)
+        active, self.used = lanes.line(copies, bool, True), np.array([copies], np.int64)
+        self.batch = batch = Batch(copies, active, owners, population.size, self.used)
         self.now = now = population.samples(batch)
-        self.later = later = population.samples(batch)
+        self.later = population.samples(batch)
         now.weights[:] = 1
         self.exchange = exchange = Exchange(
             batch, population.layout.size, now.actions, population.choices
         )
-        self.entropy = lanes.line(copies)
+        self.entropy, self.rests = lanes.lines(2, copies)
+        """The policy's entropy is entropy + log(1 + rests). If rewards need it, rests are 0."""
         self.discounts = lanes.line(copies, fill=batch.per_sample(population.discount))
         self.elapsed = lanes.line(copies, fill=1)
         self.weighted: bool = population.options["discount_updates"]
 
         self.encode = population.coder.encoder(now, exchange.observations)
         self.read = population.reader(now, exchange.observations)
-        self.encode_later = population.coder.encoder(later, exchange.reached)
-        self.read_later = population.reader(later, exchange.reached, logits=False)
         draws = streams.spawn(population.nursery, copies) if shared else population.streams
         self.decide = self._decider(draws)
         """Draws actions. Returns 1 if some policy is NaN."""
@@ -85,6 +85,14 @@ class Track:
 
         return rewards, shape
 
+    def later_reader(self) -> Kernel:
+        """Binds the step that finds the values of the observations reached."""
+        population, reached = self.population, self.exchange.reached
+        return lanes.in_turn(
+            population.coder.encoder(self.later, reached),
+            population.reader(self.later, reached, logits=False),
+        )
+
     def error_meter(self, out: Array) -> Kernel:
         """Binds the step that writes δ, once ``later`` has been read."""
         return lanes.in_turn(
@@ -102,6 +110,7 @@ class Track:
             streams=draws,
             probs=self.now.probs,
             entropy=self.entropy,
+            rests=None if self.population.options["entropy_in_reward"] else self.rests,
             actions=self.now.actions,
         )
 
@@ -115,15 +124,12 @@ class Track:
         )
 
     def _decider(self, draws: Array) -> Callable[[], int]:
-        encode, read, exchange = self.encode, self.read, self.exchange
-        choose, choose_legal = self._chooser(draws, None), self._chooser(draws, exchange.mask)
-
-        def decide() -> Any:
-            encode()
-            read()
-            return choose_legal() if exchange.masked else choose()
-
-        return decide
+        exchange = self.exchange
+        among_all, among_legal = (
+            lanes.in_turn(self.encode, self.read, self._chooser(draws, mask))
+            for mask in (None, exchange.mask)
+        )
+        return lambda: among_legal() if exchange.masked else among_all()
 
     def resume(self) -> None:
         """Prepares to learn from a decision after others may have been made and learned from."""

@@ -1,12 +1,37 @@
 """The past steps of a track, for algorithms that learn from more than the latest."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from softpg import _core, memory
-from softpg.lanes import Array, Batch
+from softpg import _core, lanes, memory
+from softpg.lanes import Array, Batch, Kernel
 from softpg.models import Samples
 
 TERM, DECAY = 0, 1
+_SMALL_BYTES = 2**21  # Storage below this grows in large strides, which spares copying it.
+
+
+class Recalled(NamedTuple):
+    """Room for trajectories laid end to end."""
+
+    steps: Samples
+    sums: Array
+    totals: Array
+    """The first sum of each step's trajectory if that was asked for, and otherwise ``sums``."""
+
+    @property
+    def used(self) -> Array:
+        """One number: the steps that were last recalled, or minus those that did not fit."""
+        assert self.steps.batch.used is not None
+        return self.steps.batch.used
+
+    def filled(self) -> "Recalled":
+        steps, batch, count = self.steps, self.steps.batch, self.used[0]
+        assert batch.owners is not None
+        batch = Batch.of(batch.owners[:count], batch.learners)
+        steps = Samples(batch, steps.reals[:, :count], steps.integers[:, :count], len(steps.logits))
+        return Recalled(steps, self.sums[:count], self.totals[:count])
 
 
 class Trajectories:
@@ -34,8 +59,7 @@ class Trajectories:
         )
         for name in ("reals", "integers"):
             kept = getattr(self, name)
-            # Time comes first in memory, so that short episodes stay close together.
-            grown = np.empty((capacity, samples, kept.shape[2]), kept.dtype).swapaxes(0, 1)
+            grown = lanes.unfilled((samples, capacity, kept.shape[2]), kept.dtype)
             grown[:, :old] = kept
             setattr(self, name, grown)
         self._bind()
@@ -46,27 +70,34 @@ class Trajectories:
         self._bind()
 
     def _bind(self) -> None:
-        self._capacity = self.reals.shape[1]
-        self._append = _core.remember(
-            terms=self._terms, decays=self._decays, **self._buffers(self._now)
+        self.capacity = self.reals.shape[1]
+        self.store = _core.remember(
+            batch=self._now.batch,
+            terms=self._terms,
+            decays=self._decays,
+            **self._buffers(self._now),
         )
+        """As ``append``, but the caller must ``grow`` the storage when that is full."""
 
     def _buffers(self, samples: Samples) -> dict[str, object]:
         return {
-            "batch": samples.batch,
             "reals": samples.reals,
             "integers": samples.integers,
-            "kept_reals": self.reals.swapaxes(0, 1),
-            "kept_integers": self.integers.swapaxes(0, 1),
+            "kept_reals": self.reals,
+            "kept_integers": self.integers,
             "lengths": self.lengths,
         }
 
     def append(self) -> int:
         """Adds the current step to each active sample's trajectory, and returns the longest."""
-        longest = self._append()
-        if longest == self._capacity:
-            self.reserve(2 * self._capacity + 1)
+        longest: int = self.store()
+        if longest == self.capacity:
+            self.grow()
         return longest
+
+    def grow(self) -> None:
+        factor = 8 if self.reals.nbytes < _SMALL_BYTES else 2
+        self.reserve(factor * (self.capacity + 1) - 1)
 
     def set_last(self, chosen: Array, field: int, value: float) -> None:
         """Changes the TERM or the DECAY of the latest step of these trajectories."""
@@ -80,12 +111,12 @@ class Trajectories:
 
     def move(self, sources: Array, targets: Array) -> None:
         self.lengths[targets], self.lengths[sources] = self.lengths[sources], 0
-        which, steps = np.nonzero(np.arange(self._capacity) < self.lengths[targets, None])
+        which, steps = np.nonzero(np.arange(self.lengths.max()) < self.lengths[targets, None])
         for array in (self.reals, self.integers):
             array[targets[which], steps] = array[sources[which], steps]
 
     def _in_use(self) -> Array:
-        return np.arange(self._capacity) < self.lengths[:, None]
+        return np.arange(self.capacity) < self.lengths[:, None]
 
     def contents(self) -> dict[str, Array]:
         used = self._in_use()
@@ -96,22 +127,37 @@ class Trajectories:
         if contents["lengths"].min() < 0 or contents["lengths"].sum() != len(contents["reals"]):
             raise ValueError("the stored steps do not match their lengths")
         self.lengths[:] = contents["lengths"]
-        if self.lengths.max() >= self._capacity:
+        if self.lengths.max() >= self.capacity:
             self.reserve(2 * int(self.lengths.max()) + 1)
         used = self._in_use()
         self.reals[used], self.integers[used] = contents["reals"], contents["integers"]
 
-    def recall(self, chosen: Array) -> tuple[Samples, Array]:
-        """The chosen trajectories end to end, and their sums."""
+    def room_for(self, steps: int, totals: bool = False) -> Recalled:
         now = self._now
-        owners = chosen if now.batch.owners is None else now.batch.owners[chosen]
-        batch = Batch.of(owners.astype(np.int32).repeat(self.lengths[chosen]), now.batch.learners)
+        owners, used = np.zeros(steps, np.int32), np.zeros(1, np.int64)
         samples = Samples(
-            batch,
-            np.empty((len(now.reals), batch.samples)),
-            np.empty((len(now.integers), batch.samples), np.int32),
+            Batch(steps, None, owners, now.batch.learners, used),
+            lanes.unfilled_lines(len(now.reals), steps),
+            lanes.unfilled_lines(len(now.integers), steps, np.int32),
             len(now.logits),
         )
-        sums = np.empty(batch.samples)
-        _core.recall(chosen=chosen, sums=sums, **self._buffers(samples))()
-        return samples, sums
+        sums = np.empty(steps)
+        return Recalled(samples, sums, np.empty(steps) if totals else sums)
+
+    def recaller(self, batch: Batch, room: Recalled, **ends: Array) -> Kernel:
+        """Binds the step that fills ``room`` from the batch's active trajectories, until these grow."""
+        return _core.recall(
+            batch=batch,
+            steps=room.used,
+            owners=room.steps.batch.owners,
+            sums=room.sums,
+            totals=None if room.totals is room.sums else room.totals,
+            **self._buffers(room.steps),
+            **ends,
+        )
+
+    def recall(self, chosen: Array) -> tuple[Samples, Array]:
+        """The trajectories that a mask chooses, end to end, and their sums."""
+        room = self.room_for(int(self.lengths[chosen].sum()))
+        self.recaller(self._now.batch._replace(active=chosen, used=None), room)()
+        return room.steps, room.sums

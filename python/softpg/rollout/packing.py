@@ -11,7 +11,8 @@ from softpg.lanes import Array
 from softpg.rollout.recorders import Curves
 from softpg.rollout.sources import NativeSource
 
-STEPS_BETWEEN_LOOKS = 128
+STEPS_BETWEEN_LOOKS = 256
+_WORTH_MOVING = 16
 
 
 class Packer:
@@ -27,26 +28,26 @@ class Packer:
         self._trajectories = [
             x for x in (track.trajectories, *population.shared.values()) if x is not None
         ]
-        self._packed = len(self._running)
-        self._swaps: list[tuple[Array, Array]] = []
+        self._used = track.used
+        self._places = curves.places
 
     def pack(self) -> None:
         """Once a quarter have finished, swaps those still running to the front."""
         count = int(np.count_nonzero(self._running))
-        if 0 < count < 0.75 * self._packed:
-            self._packed = count
+        if 0 < count < min(0.75 * self._used[0], self._used[0] - _WORTH_MOVING):
+            self._used[0] = count
             sources = count + np.flatnonzero(self._running[count:])
             targets = np.flatnonzero(~self._running[:count])
-            self._swap(sources, targets)
-            self._swaps.append((sources, targets))
+            self._move(np.concatenate([sources, targets]), np.concatenate([targets, sources]))
             for trajectories in self._trajectories:
                 trajectories.move(sources, targets)
 
     def unpack(self) -> None:
         """Puts every learner back in its place, once all have finished."""
-        while self._swaps:
-            self._swap(*self._swaps.pop())
+        self._used[0] = len(self._running)
+        moved = np.flatnonzero(self._places != np.arange(len(self._places)))
+        self._move(moved, self._places[moved])
 
-    def _swap(self, first: Array, second: Array) -> None:
+    def _move(self, sources: Array, targets: Array) -> None:
         for array in self._arrays:
-            array[first], array[second] = array[second], array[first]
+            array[targets] = array[sources]

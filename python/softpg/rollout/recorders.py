@@ -80,8 +80,12 @@ class Curves:
         self._totals = lanes.lines(_core.RECORD_LINES, track.batch.samples)
         self._totals[_core.RECORD_EDGE] = edges[0]
         self._totals[_core.RECORD_LAST_RETURN] = np.nan
+        self.places = np.arange(track.batch.samples, dtype=np.int32)
+        """Each sample's row of the curves."""
         self.record = _core.record(
             entropies=track.entropy,
+            rests=track.rests,
+            places=self.places,
             edges=edges,
             totals=self._totals,
             return_curves=curves[0],
@@ -91,7 +95,7 @@ class Curves:
         )
 
     def per_sample(self) -> list[Array]:
-        return [self._totals.T, *self._curves]
+        return [self._totals.T, self.places]
 
     def newly_done(self) -> float:
         """How many learners' worth of the budget has been spent since the last call."""

@@ -24,8 +24,9 @@ Report: TypeAlias = Callable[[float], object]
 _CACHE_BYTES = 3 * 2**18
 _MEMORY_BYTES = 2**28
 _NEURAL_BYTES = 2**24
-# With a budget in episodes, most steps serve the few learners whose episodes are long.
-_STRAGGLING = 4
+_RECENT_LINES = 6  # Of weights, per active feature: a learner keeps returning to where it just was.
+_FRESH_BYTES = 2**26  # Pages that the last block freed are much cheaper than new ones.
+_FEWEST = 32
 _FOREIGN_COPIES = 16
 
 # An environment with one stream for all copies always runs these seeds together: 0-63, 64-127, ...
@@ -45,11 +46,12 @@ def block_size(experiment: Experiment, group: Group) -> int:
         return _FOREIGN_COPIES
     if group.is_neural:  # Each PyTorch call costs so much that the cache matters less.
         return max(1, _NEURAL_BYTES // learner_bytes(experiment, group))
-    touched = group.step_bytes + min(group.weight_bytes, group.step_bytes)
-    if experiment.budget.unit == "episode":
-        touched //= _STRAGGLING
+    touched = group.step_bytes + min(
+        group.weight_bytes, _RECENT_LINES * group.active_features * lanes.CACHE_LINE
+    )
+    cached = min(_CACHE_BYTES // touched, _FRESH_BYTES // group.weight_bytes)
     fitting = _MEMORY_BYTES // learner_bytes(experiment, group)
-    return max(1, min(max(64, _CACHE_BYTES // touched), fitting))
+    return max(1, min(max(_FEWEST, cached), fitting))
 
 
 def learner_bytes(experiment: Experiment, group: Group) -> int:

@@ -35,6 +35,7 @@ class Group:
     step_bytes: int = 0
     """Per learner, the memory that every step goes through."""
     weight_bytes: int = 0
+    active_features: int = 0
     episode_bytes: int = 0
     is_finite: bool = False
     is_neural: bool = False
@@ -128,6 +129,7 @@ class Experiment:
             source.close()
         group.step_bytes = agent.population.step_bytes
         group.weight_bytes = agent.population.weights.bytes_per_learner
+        group.active_features = agent.population.coder.active
         group.is_neural = isinstance(agent.model, MLP)
         group.episode_bytes = track.bytes_for(min(group.recipe.time_limit, 1000))
         return group

@@ -1,5 +1,4 @@
-// A population's kernels run millions of times on the same buffers. So their arguments are checked
-// once, and Python gets back a function of no arguments that costs about 20 ns to call.
+// Checking a population kernel's buffers, and binding it to them.
 #pragma once
 
 #include <algorithm>
@@ -7,6 +6,7 @@
 
 #include "operands.hpp"
 #include "softpg/population.hpp"
+#include "steps.hpp"
 
 namespace softpg::python {
 
@@ -32,6 +32,7 @@ class Buffers {
     samples_ = fields[0].cast<Size>();
     Batch batch{samples_, nullptr, nullptr, fields[3].cast<Size>()};
     if (!fields[1].is_none()) batch.active = view<const bool>(fields[1], "active", {samples_});
+    if (!fields[4].is_none()) used_ = view<const std::int64_t>(fields[4], "used", {1});
     if (fields[2].is_none()) {
       if (batch.learners != samples_) refuse("a batch without owners needs one sample per learner");
       return batch;
@@ -65,39 +66,10 @@ class Buffers {
   /// The function that runs the job. It keeps the buffers alive.
   template <class Job>
   py::object bind(const Job& job) const {
-    // CPython's interpreter has a shortcut for METH_FASTCALL, but none for METH_NOARGS.
-    static PyMethodDef method{
-        "kernel", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call<Job>)),
-        METH_FASTCALL, nullptr};
-    auto bound = std::make_unique<Bound<Job>>(Bound<Job>{job, samples_, arguments_});
-    const py::capsule owner(bound.get(), [](void* data) { delete static_cast<Bound<Job>*>(data); });
-    static_cast<void>(bound.release());  // The capsule has taken it over.
-    PyObject* function = PyCFunction_New(&method, owner.ptr());
-    if (function == nullptr) throw py::error_already_set();
-    return py::reinterpret_steal<py::object>(function);
+    return as_function(std::make_unique<BoundJob<Job>>(job, used_, arguments_));
   }
 
  private:
-  template <class Job>
-  struct Bound {
-    Job job;
-    Size samples;
-    py::object buffers;
-  };
-
-  template <class Job>
-  static PyObject* call(PyObject* owner, PyObject* const* /*arguments*/, Py_ssize_t /*count*/) {
-    const auto* bound = static_cast<Bound<Job>*>(PyCapsule_GetPointer(owner, nullptr));
-    try {
-      return PyLong_FromSsize_t(run_released(bound->job, bound->samples));
-    } catch (const std::bad_alloc&) {
-      return PyErr_NoMemory();
-    } catch (const std::exception& error) {
-      PyErr_SetString(PyExc_ValueError, error.what());
-      return nullptr;
-    }
-  }
-
   template <class T>
   static T* data_of(const py::array& array) {
     return reinterpret_cast<T*>(py::detail::array_proxy(array.ptr())->data);
@@ -126,6 +98,7 @@ class Buffers {
 
   py::kwargs arguments_;
   Size samples_ = 0;
+  const std::int64_t* used_ = nullptr;
 };
 
 /// Defines a function that takes buffers by keyword, and binds them to the job that `read` makes.

@@ -1,0 +1,64 @@
+#include "steps.hpp"
+
+namespace softpg::python {
+namespace {
+
+Step& step_in(PyObject* capsule) {
+  return *static_cast<Step*>(PyCapsule_GetPointer(capsule, nullptr));
+}
+
+PyObject* call(PyObject* capsule, PyObject* const* /*arguments*/, Py_ssize_t /*count*/) {
+  try {
+    return PyLong_FromSsize_t(step_in(capsule)());
+  } catch (const std::bad_alloc&) {
+    return PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_ValueError, error.what());
+    return nullptr;
+  }
+}
+
+// CPython's interpreter has a shortcut for METH_FASTCALL, but none for METH_NOARGS.
+PyCFunction entry() { return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call)); }
+
+Step* step_behind(py::handle function) {
+  PyObject* object = function.ptr();
+  const bool ours = PyCFunction_Check(object) && PyCFunction_GetFunction(object) == entry();
+  return ours ? &step_in(PyCFunction_GetSelf(object)) : nullptr;
+}
+
+class Pair final : public Step {
+ public:
+  Pair(const py::object& first, const py::object& second)
+      : first_(step_behind(first)),
+        second_(step_behind(second)),
+        owners_(py::make_tuple(first, second)) {}
+
+  Size operator()() override {
+    (*first_)();
+    return (*second_)();
+  }
+
+ private:
+  Step* first_;
+  Step* second_;
+  py::tuple owners_;
+};
+
+}  // namespace
+
+py::object as_function(std::unique_ptr<Step> step) {
+  static PyMethodDef method{"kernel", entry(), METH_FASTCALL, nullptr};
+  const py::capsule owner(step.get(), [](void* data) { delete static_cast<Step*>(data); });
+  static_cast<void>(step.release());  // The capsule has taken it over.
+  PyObject* function = PyCFunction_New(&method, owner.ptr());
+  if (function == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(function);
+}
+
+py::object joined(const py::object& first, const py::object& second) {
+  if (step_behind(first) == nullptr || step_behind(second) == nullptr) return py::none();
+  return as_function(std::make_unique<Pair>(first, second));
+}
+
+}  // namespace softpg::python
