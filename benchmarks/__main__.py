@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import statistics
 
 from benchmarks.timing import Row
@@ -23,6 +24,18 @@ SUITES = {
     "studies": "scale",
     "cores": "scale",
     "odds_and_ends": "scale",
+}
+
+# Each library reads its own as it is imported. XLA's does not bind the kernel libraries that it calls.
+ONLY_AVX2 = {
+    "SOFTPG_ISA": "avx2",
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx2,+fma",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
 }
 
 
@@ -66,7 +79,9 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}")
     parser.add_argument("--chart", default="softpg-benchmarks.png", help="the picture to write")
+    parser.add_argument("--avx2", action="store_true", help="hold softpg and its peers to AVX2")
     options, rows = parser.parse_args(), []
+    os.environ.update(ONLY_AVX2 if options.avx2 else {})
     for suite in options.suites or SUITES:
         if suite not in SUITES:
             parser.error(f"SUITE must be one of {', '.join(SUITES)}, got {suite!r}")

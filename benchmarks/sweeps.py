@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import softpg as pg
-from benchmarks.peers import numba_sweeps
+from benchmarks.peers import jax_sweeps, numba_sweeps
 from benchmarks.timing import OURS, Row, race
 from softpg.estimators import NAMES
 from softpg.rollout.opening import Recipe
@@ -56,6 +56,8 @@ def bandit() -> Iterator[Row]:
     ]:
         means, logits = np.arange(1.0, arms + 1), 10 * np.eye(arms)[0]
         peers = {"Numba": lambda *run, m=means, z=logits: numba_sweeps.bandit(*run, m, z, 4.0)}
+        if group == "bandit":
+            peers["JAX"] = jax_sweeps.bandit(means, logits, 4.0)
         yield _compare(
             group,
             f", {arms} arms",
@@ -71,9 +73,16 @@ def bandit() -> Iterator[Row]:
 
 
 def chain() -> Iterator[Row]:
-    peers = {"Numba": lambda *run: numba_sweeps.chain(*run, 3.0, 4.0)}
+    numba = {"Numba": lambda *run: numba_sweeps.chain(*run, 3.0, 4.0)}
+    both = numba | {
+        "JAX": jax_sweeps.chain(3.0, 4.0)
+    }  # JAX is too slow to time on the larger cases.
     params = {"logits_init": [3, 0], "critic_init": 4, "gamma": 0.9}
-    for estimators, seeds, episodes in [(BOTH, 600, 100), (GUARDED, 150, 1000)]:
+    for peers, estimators, seeds, episodes in [
+        (numba, BOTH, 600, 100),
+        (numba, GUARDED, 150, 1000),
+        (both, GUARDED, 100, 100),
+    ]:
         grid = TABULAR | {"estimator": estimators}
         yield _compare(
             "chain",
@@ -99,10 +108,13 @@ def tiles() -> Iterator[Row]:
     ]:
         build = numba_sweeps.acrobot if name == "Acrobot" else numba_sweeps.mountain_car
         model = pg.Tiles(**tiling)
+        peers = {"Numba": build(**tiling)}
+        if estimators is BOTH:
+            peers["JAX"] = jax_sweeps.tiled(f"{name}-v{int(name == 'Acrobot')}")
         yield _compare(
             group,
             f", {model.tilings} tilings",
-            {"Numba": build(**tiling)},
+            peers,
             grid | {"estimator": estimators},
             seeds,
             pg.ActorCritic,

@@ -48,6 +48,15 @@ def _time(call: Callable[[], object], repeats: int) -> float:
     return (time.perf_counter() - started) / repeats
 
 
+def _settle() -> None:
+    """The last contender's threads spin for a while before they sleep: BLAS's for 0.1 s."""
+    for _ in range(50):
+        before = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - before < 0.002:
+            return
+
+
 def race(
     calls: Mapping[str, Callable[[], object]], rounds: int = 5, warm: bool = True
 ) -> dict[str, float]:
@@ -55,11 +64,19 @@ def race(
     for call in calls.values() if warm else ():
         call()
     best = {name: _time(call, 1) for name, call in calls.items()}
+
+    def fastest_peer() -> float:
+        return min(seconds for name, seconds in best.items() if name != OURS)
+
     for finished in range(1, rounds):
         for name, call in calls.items():
-            if finished > 2 and name != OURS and best[name] > 3 * sorted(best.values())[:2][-1]:
+            if (
+                (finished > 2 or best[name] > 2)
+                and name != OURS
+                and best[name] > 3 * fastest_peer()
+            ):
                 continue  # Too far behind to be the fastest peer.
-            time.sleep(0.01)  # The last contender's threads spin for a while before they sleep.
+            _settle()
             repeats = max(1, int(0.003 / best[name]))
             best[name] = min(
                 best[name], *(_time(call, repeats) for _ in range(1 + (best[name] < 0.03)))

@@ -1,3 +1,6 @@
+#include <utility>
+
+#include "operands.hpp"
 #include "register.hpp"
 #include "softpg/arrays.hpp"
 #include "softpg/softpg.hpp"
@@ -9,6 +12,12 @@ void register_runtime(pybind11::module_& module) {
   module.def("best_instruction_set", [] { return target_name(best_target()); });
   module.def("get_num_threads", get_num_threads);
   module.def("set_num_threads", set_num_threads);
+  module.def("alone", [](const pybind11::function& call) {
+    const bool before = std::exchange(works_alone, true);
+    PyObject* result = PyObject_CallNoArgs(call.ptr());
+    works_alone = before;
+    return owned(result);
+  });
   module.attr("VERSION") = SOFTPG_VERSION;
   module.attr("GUARD_TOLERANCE") = guard_tolerance;
   module.attr("MOST_DENSE_ACTIONS") = most_dense_actions;

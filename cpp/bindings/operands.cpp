@@ -14,11 +14,6 @@ constexpr int plain_flags = Numpy::NPY_ARRAY_C_CONTIGUOUS_ | Numpy::NPY_ARRAY_AL
 
 py::object numpy(const char* function) { return py::module_::import("numpy").attr(function); }
 
-py::object owned(PyObject* object) {
-  if (object == nullptr) throw py::error_already_set();
-  return py::reinterpret_steal<py::object>(object);
-}
-
 bool is_contiguous(const py::array& array) { return (array.flags() & plain_flags) == plain_flags; }
 
 bool share_memory(const py::array& a, const py::array& b) {

@@ -32,6 +32,12 @@ template <class Error = py::value_error, class... Values>
   throw Error(std::string(py::str(format).format(std::forward<Values>(values)...)));
 }
 
+/// Takes over the result of a call to CPython, or throws its error.
+inline py::object owned(PyObject* object) {
+  if (object == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(object);
+}
+
 inline Shape shape_of(const py::array& array) {
   return {array.shape(), static_cast<std::size_t>(array.ndim())};
 }

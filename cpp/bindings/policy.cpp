@@ -3,6 +3,7 @@
 #include <array>
 #include <vector>
 
+#include "generators.hpp"
 #include "operands.hpp"
 #include "register.hpp"
 #include "softpg/arrays.hpp"
@@ -89,15 +90,21 @@ py::object log_prob(handle logits, handle taken, handle mask, handle temperature
   });
 }
 
-/// `draw(n)` supplies n numbers in [0, 1), and `draw(None)` one, more quickly.
-py::object sample(handle logits, handle draw, handle mask, handle temperature) {
+/// `source` is a Generator, or an array with a number in [0, 1) for each row.
+py::object sample(handle logits, handle source, handle mask, handle temperature) {
   Policy policy(logits, mask, temperature);
   const std::array count{policy.split.outer};
-  const double only = count[0] == 1 ? real_number(draw(py::none()), "the random number") : 0;
-  Operand uniforms = count[0] == 1 ? Operand{} : numbers(draw(count[0]), "the random numbers");
+  const std::optional<double> only = count[0] == 1 ? one_uniform(source) : std::nullopt;
+  Operand uniforms;
+  if (!only) {
+    const bool drawn = py::isinstance<py::array>(source);
+    uniforms = numbers(
+        drawn ? py::reinterpret_borrow<py::object>(source) : source.attr("random")(count[0]),
+        "the random numbers");
+  }
   Output out(py::none(), "out", dtype_of<std::int64_t>(), policy.rows());
   return with_precision(policy.logits.is_single_precision(), [&]<class T>(T) {
-    const Sample<T> job{policy.view<T>(), uniforms ? uniforms.match(count).as<double>() : &only,
+    const Sample<T> job{policy.view<T>(), only ? &*only : uniforms.match(count).as<double>(),
                         out.data<std::int64_t>()};
     run_released(job, product(policy.logits.shape()));
     return out.finish();

@@ -178,6 +178,7 @@ Progress progress(const Buffers& in, const Batch& batch) {
 
 Record record(const Buffers& in, const Batch& batch) {
   const Size bins = in.length("edges");
+  if (bins < 1) refuse("edges must have at least one bin");
   return {batch,
           progress(in, batch),
           in.line<const double>("entropies"),

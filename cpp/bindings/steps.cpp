@@ -51,9 +51,7 @@ py::object as_function(std::unique_ptr<Step> step) {
   static PyMethodDef method{"kernel", entry(), METH_FASTCALL, nullptr};
   const py::capsule owner(step.get(), [](void* data) { delete static_cast<Step*>(data); });
   static_cast<void>(step.release());  // The capsule has taken it over.
-  PyObject* function = PyCFunction_New(&method, owner.ptr());
-  if (function == nullptr) throw py::error_already_set();
-  return py::reinterpret_steal<py::object>(function);
+  return owned(PyCFunction_New(&method, owner.ptr()));
 }
 
 py::object joined(const py::object& first, const py::object& second) {

@@ -102,6 +102,7 @@ struct Along {
   const T* logits;
   const bool* mask;
   T* out;
+  const T* next = logits;  ///< A row to fetch while sums keep the processor busy.
 
   V unmasked(auto place) const { return place.load(logits); }
   V logit(auto place) const {
@@ -144,7 +145,11 @@ struct Along {
   auto sum(Term term) const {
     auto sums = sum_blocks(actions, vectors_per_block * width<T>, [&](Size begin, Size end) {
       decltype(term(Lanes<T, true>{})) total{};
-      each_vector<T>(begin, end, [&](auto place) { total += term(place); });
+      each_vector<T>(begin, end, [&](auto place) {
+        __builtin_prefetch(next + place.start, 0, 2);
+        __builtin_prefetch((out ? out : next) + place.start, 0, 2);
+        total += term(place);
+      });
       return total;
     });
     for (V& lanes : sums.terms) lanes = V(xsimd::reduce_add(lanes));

@@ -80,6 +80,8 @@ Threads& threads() noexcept {
 
 }  // namespace
 
+thread_local bool works_alone = false;
+
 bool has_openmp() {
 #ifdef _OPENMP
   return true;
@@ -90,6 +92,7 @@ bool has_openmp() {
 
 // OpenMP's own setting is shared with other libraries, so it is followed but never changed.
 int get_num_threads() {
+  if (works_alone) return 1;
   const int offered = offered_threads();
   const int wanted = threads().wanted;
   return offered == threads().offered ? wanted : std::min(offered, wanted);

@@ -1,6 +1,7 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 
 _Optional: TypeAlias = ArrayLike | None
@@ -16,6 +17,7 @@ def instruction_set() -> str: ...
 def best_instruction_set() -> str: ...
 def get_num_threads() -> int: ...
 def set_num_threads(threads: int, /) -> None: ...
+def alone(call: Callable[[], NDArray[Any]], /) -> NDArray[Any]: ...
 
 # Kernels on users' arrays. softpg.kernels documents them.
 def softmax(
@@ -32,7 +34,7 @@ def log_prob(
     logits: ArrayLike, actions: ArrayLike, mask: _Optional, temperature: float, /
 ) -> NDArray[Any]: ...
 def sample(
-    logits: ArrayLike, draw: Callable[..., ArrayLike], mask: _Optional, temperature: float, /
+    logits: ArrayLike, source: Generator | NDArray[Any], mask: _Optional, temperature: float, /
 ) -> NDArray[Any]: ...
 def logit_gradient(
     logits: ArrayLike,

@@ -6,9 +6,11 @@ gradient for an action A with advantage δ is g = δ·(e_A - c·π) / temperatur
 logits, before any mask, sum to at least 0.
 """
 
+import functools
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.random import Generator, default_rng
 from numpy.typing import ArrayLike, NDArray
 
 from softpg import _core, checks
@@ -70,7 +72,7 @@ def log_prob(
 
 def sample(
     logits: ArrayLike,
-    rng: np.random.Generator | int,
+    rng: Generator | int,
     *,
     mask: ArrayLike | None = None,
     temperature: float = 1.0,
@@ -79,9 +81,9 @@ def sample(
 
     ``rng`` is a Generator, which gives one number per row, or a seed for one repeatable draw.
     """
-    if not isinstance(rng, np.random.Generator):
-        rng = np.random.default_rng(checks.whole("rng, if not a Generator,", rng, 0, 2**128))
-    return _core.sample(logits, rng.random, mask, temperature)
+    if not isinstance(rng, Generator):
+        rng = default_rng(checks.whole("rng, if not a Generator,", rng, 0, 2**128))
+    return _core.sample(logits, rng, mask, temperature)
 
 
 def logit_gradient(
@@ -188,14 +190,10 @@ def _linear(
         checks.real_array("features", features) if type(features) is not np.ndarray else features
     )
     if _suits_blas(weights, dense, lr):
-        dense = dense.astype(weights.dtype, copy=False)
         with np.errstate(all="ignore"):
-            logits = dense @ weights
-            estimator, mask, temperature = policy
-            gradient = _core.logit_gradient(
-                logits, actions, advantages, estimator, mask, temperature, logits
+            step = _by_blas(
+                weights, dense.astype(weights.dtype, copy=False), actions, advantages, *policy
             )
-            step: Array = dense.reshape(-1, len(weights)).T @ gradient.reshape(-1, logits.shape[-1])
             if lr is None:
                 return step
             step *= checks.real("lr", lr)
@@ -203,6 +201,14 @@ def _linear(
             return np.add(weights, step, out=weights)
     # Whatever is wrong with the arguments, the native kernel names it.
     return _core.weight_gradient(weights, None, dense, None, actions, advantages, lr, *policy)
+
+
+def _by_blas(weights: Array, features: Array, *arguments: Any) -> Array:
+    """BLAS's threads spin after a product. Ours would wait milliseconds for a turn beside them."""
+    logits = features @ weights
+    score = functools.partial(_core.logit_gradient, logits, *arguments, logits)
+    gradient = _core.alone(score) if logits.size < 2**23 else score()
+    return features.reshape(-1, len(weights)).T @ gradient.reshape(-1, logits.shape[-1])
 
 
 def _suits_blas(weights: object, features: Array, lr: float | None) -> bool:

@@ -33,6 +33,8 @@ const char* target_name(Target target);
 int get_num_threads();
 void set_num_threads(int threads);
 bool has_openmp();
+/// While this is set, calls from this thread use no other.
+extern thread_local bool works_alone;
 
 template <Target, class Job>
 Size execute(const Job& job);

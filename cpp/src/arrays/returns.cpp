@@ -52,7 +52,7 @@ Link<T> compose_later(Link<T> link) {
 
 /// One series whose steps are contiguous: lanes run along time.
 template <class T>
-[[gnu::flatten]] void scan_series(const Returns<T> job, Size begin) {
+void scan_series(const Returns<T>& job, Size begin) {
   const Size end = begin + job.steps;
   Size last = end - 1;
   while (job.mask != nullptr && last >= begin && !job.mask[last]) --last;
@@ -78,9 +78,10 @@ struct Front {
 
   template <class L>
   void step(const Returns<T>& job, L lanes) {
-    const Flags<T> kept = lanes.load_or(job.mask, true);
-    later = link_at(job, lanes, kept, ~started)(later);
-    started = started | kept;
+    const Flags<T> kept = job.mask ? lanes.load(job.mask) : Flags<T>(true);
+    // Without next values, the last step is like any other: what follows it is 0.
+    later = link_at(job, lanes, kept, job.next_values ? ~started : Flags<T>(false))(later);
+    if (job.next_values) started = started | kept;
     lanes.store(job.out, zero_unless(kept, later));
   }
 };
@@ -89,7 +90,7 @@ struct Front {
 constexpr Size strip_series = 1024;
 
 template <class T>
-[[gnu::flatten]] void sweep_strip(const Returns<T> job, Size first, Size count) {
+void sweep_strip(const Returns<T>& job, Size first, Size count) {
   if (count <= width<T>) {  // One front stays in registers.
     return each_vector<T>(0, count, [&](auto lanes) {
       Front<T> front;
@@ -102,6 +103,23 @@ template <class T>
     Front<T>* front = fronts;
     each_vector<T>(start, start + count, [&](auto lanes) { (front++)->step(job, lanes); });
   }
+}
+
+/// Which optional arrays the compiler may take to be absent.
+enum class Needs : std::uint8_t { rewards, values, everything };
+
+template <Needs needs, class T>
+[[gnu::flatten, gnu::noinline]] void sum_strip(const Returns<T>& given, Size first, Size count) {
+  Returns<T> job = given;
+  if constexpr (needs != Needs::everything) {
+    job.mask = nullptr;
+    job.gammas = nullptr;
+  }
+  if constexpr (needs == Needs::rewards) {
+    job.values = job.next_values = nullptr;
+    job.truncated = nullptr;
+  }
+  job.inner == 1 ? scan_series(job, first) : sweep_strip(job, first, count);
 }
 
 inline void check_fraction(const char* name, double value) {
@@ -126,13 +144,16 @@ template <class T>
 Size returns(const Returns<T>& job) {
   check_returns(job);
   if (job.steps == 0) return 0;
+  auto* sum = sum_strip<Needs::rewards, T>;
+  if (job.next_values || job.truncated) sum = sum_strip<Needs::values, T>;
+  if (job.mask || job.gammas) sum = sum_strip<Needs::everything, T>;
   const Size grain = job.inner == 1 ? 1 : 64;
   return in_parallel(job.outer * job.inner, job.steps / 4, grain, [&](Size series, Size end) {
     while (series < end) {
       const Size column = series % job.inner;
       const Size first = (series - column) * job.steps + column;
       const Size count = smaller(strip_series, smaller(job.inner - column, end - series));
-      job.inner == 1 ? scan_series(job, first) : sweep_strip(job, first, count);
+      sum(job, first, count);
       series += count;
     }
     return Size{0};

@@ -9,8 +9,7 @@
 namespace softpg::SOFTPG_TARGET {
 
 /// Rows up to this long are transposed, so that no lane idles and nothing is summed across lanes.
-template <class T>
-constexpr Size longest_narrow_row = width<T> < 8 ? 24 : 3 * width<T> - 1;
+constexpr Size longest_narrow_row = 47;
 
 /// Rows that are transposed at a time: few enough to stay in the first-level cache.
 constexpr Size tile_rows = 64;
@@ -27,11 +26,18 @@ inline Lines<const bool> transposed_mask(const bool* mask, Size first, Size coun
   return {tile, tile_rows, actions};
 }
 
+/// Asks for the cache lines of a vector's worth of rows. Without this, the memory would idle while
+/// a tile is worked on, and the arithmetic while it is copied.
+template <class T>
+void request_rows(const T* rows, Size actions) {
+  for (Size i = 0; i < actions * width<T>; i += 64 / sizeof(T)) __builtin_prefetch(rows + i, 0, 2);
+}
+
 template <class T, class Formula>
 [[gnu::flatten, gnu::noinline]] Size narrow_rows(const Logits<T> logits, auto actions, T* out,
                                                  Size begin, Size end, Formula formula) {
-  alignas(64) T tile[longest_narrow_row<T> * tile_rows];
-  alignas(64) bool mask_tile[longest_narrow_row<T> * tile_rows];
+  alignas(64) T tile[longest_narrow_row * tile_rows];
+  alignas(64) bool mask_tile[longest_narrow_row * tile_rows];
   const Lines<T> lines{tile, tile_rows, actions};
   Size result = 0;
   for (Size first = begin; first < end; first += tile_rows) {
@@ -39,6 +45,10 @@ template <class T, class Formula>
     transpose(RowList<const T>{logits.data, logits.starts, actions}.from(first), count, lines);
     const Lines<const bool> mask = transposed_mask(logits.mask, first, count, actions, mask_tile);
     each_vector<T>(0, count, [&]<class L>(L lanes) {
+      if (const Size next = first + tile_rows + lanes.start; next < end) {
+        if (logits.starts == nullptr) request_rows(logits.data + next * actions, actions);
+        if (out != nullptr) request_rows(out + next * actions, actions);
+      }
       result |= formula(Across<T, L>{
           lanes, lanes.at(first + lanes.start), {tile, tile_rows, actions}, mask, lines});
     });
@@ -50,12 +60,15 @@ template <class T, class Formula>
 template <class T, class Formula>
 [[gnu::flatten]] Size wide_rows(const Logits<T> logits, T* out, Size begin, Size end,
                                 Formula formula) {
+  constexpr Size longest_requested_row = 65536 / sizeof(T);  // Three must fit the cache.
+  const RowList<const T> rows{logits.data, logits.starts, logits.actions};
   Size result = 0;
   for (Size row = begin; row < end; ++row) {
     const Size start = row * logits.actions;
-    result |= formula(
-        Along<T>{row, logits.actions, logits.data + (logits.starts ? logits.starts[row] : start),
-                 logits.mask ? logits.mask + start : nullptr, out ? out + start : nullptr});
+    const bool ahead = row + 1 < end && logits.actions <= longest_requested_row;
+    result |= formula(Along<T>{row, logits.actions, rows[row],
+                               logits.mask ? logits.mask + start : nullptr,
+                               out ? out + start : nullptr, rows[row + Size{ahead}]});
   }
   return result;
 }
@@ -64,7 +77,7 @@ template <class T, class Formula>
 /// What the formula stores goes to `out`. If that is null, only narrow rows may store.
 template <class T, class Formula>
 Size each_row(const Logits<T>& logits, T* out, Formula formula) {
-  const bool narrow = logits.actions <= longest_narrow_row<T>;
+  const bool narrow = logits.actions <= longest_narrow_row;
   return in_parallel(logits.rows, logits.actions, narrow ? tile_rows : 1,
                      [&](Size begin, Size end) {
                        if (!narrow) return wide_rows(logits, out, begin, end, formula);

@@ -133,9 +133,10 @@ struct Steps {
   }
 
   Live are_finite() const {
-    Live finite = is_finite(value_step);
-    for (Size output = 0; output < logits; ++output) finite = finite & is_finite((*this)[output]);
-    return finite;
+    const auto flaw = [](Doubles step) { return step * 0.0; };  // Either 0 or NaN.
+    Doubles flaws = flaw(value_step);
+    for (Size output = 0; output < logits; ++output) flaws = flaws | flaw((*this)[output]);
+    return flaws == Doubles(0);
   }
 };
 
@@ -190,7 +191,7 @@ Size scatter(const Scatter& job) {
       Size broken = 0;
       for (Size column = 0; column < job.directions.count; column += 4) {
         alignas(64) Quad quads[chunk_samples];
-        broken |= with_count<2, 3>(job.directions.count - 1, [&](auto logits) {
+        broken |= with_count<2, 3, 4>(job.directions.count - 1, [&](auto logits) {
           return prepare_quads(job, logits, begin, end, column, quads);
         });
         scatter_quads(shaped, begin, end, column, quads);

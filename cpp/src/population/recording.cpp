@@ -4,25 +4,6 @@
 
 namespace softpg::SOFTPG_TARGET {
 
-/// Writes out one sample's bin. Bins in which no episode ended wait for the next one that does.
-inline void close_bin(const Record& job, Size sample, double mean_return, double mean_reward,
-                      double mean_entropy) {
-  const auto total = [&](Record::Line line) -> double& { return job.totals[line][sample]; };
-  const auto bin = static_cast<Size>(total(Record::bin));
-  const auto empty_bins = static_cast<Size>(total(Record::empty_bins));
-  const Size row = job.places[sample];
-  if (empty_bins < 0 || empty_bins > bin || bin >= job.bins || row < 0 || row >= job.rows) return;
-  const Size cell = row * job.bins + bin;
-  job.reward_curves[cell] = mean_reward;
-  job.entropy_curves[cell] = mean_entropy;
-  job.return_curves[cell] = mean_return;
-  if (total(Record::episodes) > 0) {
-    for (Size i = cell - empty_bins; i < cell; ++i)
-      job.return_curves[i] = total(Record::first_return);
-  }
-  total(Record::edge) = job.edges[smaller(bin + 1, job.bins - 1)];
-}
-
 template <class L>
 struct Totals {
   const Record& job;
@@ -47,7 +28,7 @@ struct Totals {
 
   void settle_entropy(Live where) const {
     add(Record::entropy, where, log_one_plus((*this)[Record::rest]));
-    set(Record::rest, where, Doubles(0));
+    lanes.store(job.totals[Record::rest], zero_unless(~where, (*this)[Record::rest]));
   }
 
   void end_episodes(Live ended, Doubles episode_return) const {
@@ -58,20 +39,42 @@ struct Totals {
     lanes.store(job.totals[Record::episode_return], zero_unless(~ended, episode_return));
   }
 
-  /// Returns the lanes that have closed their last bin.
-  Live close_bins(Live closing) const {
+  /// Writes out some samples' bins. Those in which no episode ended wait for the next one that
+  /// does.
+  void write_bins(Live closing) const {
     const Totals& total = *this;
+    const auto bins = static_cast<double>(job.bins);
+    const Doubles bin = clip(total[Record::bin], 0, bins - 1);
+    const Doubles row = clip(lanes.load(job.places), 0, static_cast<double>(job.rows - 1));
+    const Spilled cells(whole(fma(row, Doubles(bins), bin)));
     const Spilled mean_return(total[Record::returns] / total[Record::episodes]);
     const Spilled mean_reward(total[Record::reward] / total[Record::steps]);
     const Spilled mean_entropy(total[Record::entropy] / total[Record::steps]);
     each_set(closing, [&](Size lane) {
-      close_bin(job, lanes.start + lane, mean_return[lane], mean_reward[lane], mean_entropy[lane]);
+      job.return_curves[cells[lane]] = mean_return[lane];
+      job.reward_curves[cells[lane]] = mean_reward[lane];
+      job.entropy_curves[cells[lane]] = mean_entropy[lane];
     });
+    const Doubles waiting = xsimd::min(bin, total[Record::empty_bins]);
+    each_set(
+        closing & (waiting > Doubles(0)) & (total[Record::episodes] > Doubles(0)), [&](Size lane) {
+          for (Size i = cells[lane] - static_cast<Size>(waiting.get(lane)); i < cells[lane]; ++i)
+            job.return_curves[i] = total[Record::first_return].get(lane);
+        });
+    const Spilled next(whole(xsimd::min(bin + 1.0, Doubles(bins - 1))));
+    set(Record::edge, closing, Lanes<double, true>{}.pick(job.edges, next.lanes));
+  }
+
+  /// Returns the lanes that have closed their last bin.
+  Live close_bins(Live closing) const {
+    const Totals& total = *this;
+    write_bins(closing);
     const Live empty = total[Record::episodes] == Doubles(0);
     set(Record::empty_bins, closing, zero_unless(empty, total[Record::empty_bins] + 1.0));
+#pragma GCC unroll 5
     for (const auto line :
          {Record::steps, Record::reward, Record::entropy, Record::episodes, Record::returns}) {
-      set(line, closing, Doubles(0));
+      lanes.store(job.totals[line], zero_unless(~closing, total[line]));
     }
     return add(Record::bin, closing, Doubles(1)) >= Doubles(static_cast<double>(job.bins));
   }

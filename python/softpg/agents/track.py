@@ -1,7 +1,6 @@
 """A track is a batch of ongoing episodes: their buffers, and the steps bound to those."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 

@@ -83,13 +83,7 @@ def _entropy_backward(
 @torch.library.custom_op("softpg::sample", mutates_args=())
 def sample(logits: Tensor, uniforms: Tensor, mask: Tensor | None, temperature: float) -> Tensor:
     if is_native(logits):
-        return natively(
-            _core.sample,
-            logits,
-            lambda size: uniforms.numpy().reshape(() if size is None else size),
-            mask,
-            temperature,
-        )
+        return natively(_core.sample, logits, uniforms.reshape(-1), mask, temperature)
     return formulas.sample(logits, uniforms, mask, temperature)
 
 
