@@ -5,6 +5,7 @@ project(softpg VERSION ${version} LANGUAGES CXX)
 
 option(SOFTPG_PYTHON "Build the Python module" OFF)
 option(SOFTPG_OPENMP "Use OpenMP if the compiler has it" ON)
+option(SOFTPG_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -18,6 +19,12 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 # A fused multiply-add happens only where the source asks for one, so leftover lanes and full
 # vectors round alike.
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno)
+
+if(SOFTPG_SANITIZE)
+  # A NumPy boolean may be any byte. The kernels test it against 0, so `bool` is not checked.
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=bool)
+  add_compile_options(${sanitizers} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+endif()
 
 if(SOFTPG_PYTHON)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
@@ -49,6 +56,7 @@ add_library(softpg STATIC ${shared_sources})
 add_library(softpg::softpg ALIAS softpg)
 target_compile_features(softpg INTERFACE cxx_std_17)
 target_include_directories(softpg PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp/include>")
+target_link_options(softpg PUBLIC ${sanitizers})
 if(OpenMP_CXX_FOUND)
   target_link_libraries(softpg PRIVATE OpenMP::OpenMP_CXX)
 endif()

@@ -18,6 +18,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--fuzz", type=float, default=1, help="multiplies the fuzz tests' cases")
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

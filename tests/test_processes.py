@@ -1,3 +1,7 @@
+import shutil
+import subprocess
+import sys
+
 import pytest
 
 SWEEP = 'pg.sweep(pg.ActorCritic, "softpg/Chain-v0", seeds=64, steps=20_000)["final_value"].values.tolist()'
@@ -66,3 +70,71 @@ for make in (lambda: pg.ActorCritic(5 * 10**8, 3), sweep):
     table, results = python(script).splitlines()
     assert "would take 16 GB, but this process may use" in table
     assert "would take 12 GB" in results
+
+
+def test_a_sweep_runs_in_an_executors_worker_and_in_a_thread(python):
+    script = f"""
+import multiprocessing, softpg as pg
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+def run():
+    pg.set_num_threads(2)
+    return {SWEEP}
+if __name__ == "__main__":
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool, ThreadPoolExecutor() as threads:
+        print(pool.submit(run).result() == threads.submit(run).result() == run())
+"""
+    assert python(script) == "True"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"cpu.max": "50000 100000"},
+        {
+            "cpu/cpu.cfs_quota_us": "100000",
+            "cpu/cpu.cfs_period_us": "100000",
+        },
+    ],
+    ids=["version 2", "version 1"],
+)
+def test_a_containers_quota_and_memory_are_honoured(tmp_path, files):
+    """The process sees a made-up control group, through a mount that only it has."""
+    isolated = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    mount = f"mount --bind {tmp_path} /sys/fs/cgroup"
+    if not shutil.which("unshare") or subprocess.run([*isolated, mount]).returncode:
+        pytest.skip("mount namespaces are not allowed here")
+    limits = dict.fromkeys(["memory.max", "memory/memory.limit_in_bytes"], "1000000000")
+    for name, text in (files | limits).items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    code = "import softpg as pg; print(pg.get_num_threads()); pg.ActorCritic(10**8, 3)"
+    done = subprocess.run(
+        [*isolated, f"unset OMP_NUM_THREADS; {mount} && {sys.executable} -c '{code}'"],
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout == "1\n"
+    assert "would take 3.2 GB, but this process may use 1 GB" in done.stderr
+
+
+ENDLESS = {
+    "train": 'pg.train(pg.ActorCritic(5, 2, learners=1000), "softpg/Chain-v0", steps=10**12)',
+    "forked sweep": 'pg.sweep("Reinforce", "softpg/Chain-v0", seeds=100, episodes=10**12)',
+    "exact values": "mdp.population_values(np.full((10**4, 600, 2), 0.5), np.full(10**4, 0.9))",
+}
+
+
+@pytest.mark.parametrize("call", ENDLESS.values(), ids=ENDLESS)
+def test_ctrl_c_stops_a_call_that_would_outlast_the_test(python, call):
+    script = f"""
+import signal, numpy as np, psutil, softpg as pg
+pg.set_num_threads(2)
+mdp = pg.FiniteMDP(np.full((600, 2, 600), 1 / 600), np.ones((600, 2)))
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.alarm(1)
+try:
+    {call}
+except KeyboardInterrupt:
+    print(psutil.Process().children())
+"""
+    assert python(script, timeout=60) == "[]"

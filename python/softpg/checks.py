@@ -84,8 +84,12 @@ def reward(name: str, value: Any) -> float:
 
 def flags(name: str, value: object) -> NDArray[np.bool_]:
     array = real_array(name, value)
-    converted = array.astype(bool, copy=False)
-    if array.dtype != bool and (array != converted).any():
+    if array.dtype == bool:
+        return array.view(np.uint8).astype(
+            bool
+        )  # True may be any byte, as in an image from Pillow.
+    converted = array.astype(bool)
+    if (array != converted).any():
         odd = array[array != converted][0]
         raise ValueError(f"{name} must be true or false, or 0 or 1, got {odd}")
     return converted

@@ -84,3 +84,80 @@ def test_an_update_is_the_gradient_or_changes_nothing(policy, samples, linear):
         assert_array_equal(table, before)
     else:
         assert_allclose(table, before + step, atol=1e-4)
+
+
+@given(policies())
+def test_entropy_and_log_prob(policy):
+    logits, actions, mask = policy
+    tolerance = 100 * np.finfo(logits.dtype).eps
+    with np.errstate(all="ignore"):
+        entropy = special.entr(formulas.probs(logits, mask)).sum(axis=-1)
+    assert_allclose(pg.entropy(logits, mask=mask), entropy, atol=tolerance)
+    logs = np.take_along_axis(pg.log_softmax(logits, mask=mask), actions[..., None], -1)[..., 0]
+    assert_array_equal(pg.log_prob(logits, actions, mask=mask), logs)
+
+
+@given(policies(extremes=False), st.sampled_from(formulas.ESTIMATORS), st.integers(1, 9), st.data())
+def test_weight_gradients(policy, estimator, height, data):
+    logits, actions, mask = policy
+    table = np.resize(logits, (height, logits.shape[-1])).round()  # So the guard's sums are exact.
+    states = data.draw(arrays.arrays(int, actions.shape, elements=st.integers(0, height - 1)))
+    advantages = data.draw(arrays.arrays(int, actions.shape, elements=st.integers(-3, 3)))
+    expected = np.zeros(table.shape)
+    np.add.at(
+        expected,
+        states,
+        formulas.logit_gradient(table[states], actions, advantages, estimator, mask),
+    )
+    for kernel, inputs in [
+        (pg.tabular_gradient, states),
+        (pg.linear_gradient, np.eye(height)[states]),
+    ]:
+        found = kernel(table, inputs, actions, advantages, estimator=estimator, mask=mask)
+        assert_allclose(found, expected, atol=100 * actions.size * np.finfo(table.dtype).eps)
+
+
+@given(policies(extremes=False), st.sampled_from([0, 0.5, 1]), st.booleans(), st.data())
+def test_returns_along_any_axis(policy, gamma, with_values, data):
+    rewards, _, mask = policy
+    axis = data.draw(st.integers(0, rewards.ndim - 1))
+    ends = [data.draw(st.none() | arrays.arrays(bool, rewards.shape)) for _ in range(2)]
+    here, there = np.sin(rewards), np.cos(rewards)
+    options = {"terminated": ends[0], "truncated": ends[1], "mask": mask, "axis": axis}
+    if with_values:
+        found = pg.gae(rewards, here, there, gamma, 0.75, **options)
+    else:
+        found = pg.reward_to_go(rewards, gamma, next_values=there, **options)
+    flags = (
+        default if x is None else x for x, default in zip([*ends, mask], [0, 0, 1], strict=True)
+    )
+    parts = np.moveaxis(
+        np.broadcast_arrays(found, here, rewards, gamma, *flags, there), axis + 1, -1
+    )
+    for own, values, *series in parts.reshape(len(parts), -1, parts.shape[-1]).swapaxes(0, 1)[:40]:
+        expected = formulas.series(*series, *((values, 0.75) if with_values else ()))
+        assert_allclose(own, expected, atol=1e4 * np.finfo(rewards.dtype).eps)
+
+
+@given(policies(extremes=False), st.data())
+def test_group_advantages_along_any_axis(policy, data):
+    returns = policy[0]
+    axis = data.draw(st.integers(0, returns.ndim - 1))
+    expected = returns - returns.mean(axis, float, keepdims=True)
+    found = pg.group_advantages(returns, "mean", axis=axis)
+    assert_allclose(found, expected, atol=100 * np.finfo(returns.dtype).eps)
+
+
+@given(policies(extremes=False), st.sampled_from([2, 128, 255]))
+def test_any_byte_but_zero_is_true(policy, byte):
+    """Pillow's images, for one, become booleans of 255."""
+    logits, actions, _ = policy
+    mask = (logits > 0) | (np.arange(logits.shape[-1]) == actions[..., None])
+    for kernel in (
+        lambda flags: pg.softmax(logits, mask=flags),
+        lambda flags: pg.log_prob(logits, actions, mask=flags),
+        lambda flags: pg.logit_gradient(logits, actions, 1, mask=flags),
+        lambda flags: pg.reward_to_go(logits, mask=flags, next_values=1, axis=-1),
+        lambda flags: pg.reward_to_go(logits, terminated=flags, truncated=flags, axis=0),
+    ):
+        assert_array_equal(kernel((mask * np.uint8(byte)).view(bool)), kernel(mask))

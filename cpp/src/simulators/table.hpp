@@ -53,20 +53,20 @@ struct Dynamics<Table> : FullyObserved<1> {
   /// Calls visit(action, where it is legal). Eight flags of a state are read as one word.
   template <class Visit>
   static void each_legality(const Table& task, Doubles state, Visit visit) {
-    using Words = Vector<std::int64_t>;
+    using Words = Vector<std::uint64_t>;
     const Spilled rows(whole(first_row(task, state)));
     for (Size first = 0; first < task.actions; first += 8) {
-      const Words words = Lanes<std::int64_t, true>{}.collect([&](Size lane) {
+      const Words words = Lanes<std::uint64_t, true>{}.collect([&](Size lane) {
         const Size start = rows[lane] + first;
         const Size left = task.states * task.actions - start;
-        std::int64_t word = 0;
+        std::uint64_t word = 0;
         left >= 8 ? std::memcpy(&word, task.mask + start, 8)
                   : std::memcpy(&word, task.mask + start, left);
         return word;
       });
       for (Size i = 0; i < smaller(8, task.actions - first); ++i) {
-        visit(first + i, xsimd::batch_bool_cast<double>((words & Words(std::int64_t{1} << 8 * i)) !=
-                                                        Words(0)));
+        visit(first + i, xsimd::batch_bool_cast<double>(
+                             (words & Words(std::uint64_t{0xFF} << 8 * i)) != Words(0)));
       }
     }
   }

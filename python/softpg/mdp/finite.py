@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # Up to this many states, a population's values come from the native dense solver.
 _DENSE_STATES = 600
+_WORK_PER_CALL = 10**9  # In states cubed. Ctrl-C is seen only between calls.
 
 
 class Moments(NamedTuple):
@@ -257,9 +258,16 @@ class FiniteMDP:
         """[policies, states] for ``probs`` [policies, states, actions]; NaN where there are none."""
         values = np.full((len(probs), self.states), np.nan)
         if self.states <= _DENSE_STATES:
-            _core.evaluate_policies(
-                probs=probs, gammas=gammas, values=values, noise=0.0, **self.table
-            )
+            stride = _WORK_PER_CALL // self.states**3
+            for start in range(0, len(probs), stride):
+                part = slice(start, start + stride)
+                _core.evaluate_policies(
+                    probs=probs[part],
+                    gammas=gammas[part],
+                    values=values[part],
+                    noise=0.0,
+                    **self.table,
+                )
             return values
         from threadpoolctl import threadpool_limits
 

@@ -1,0 +1,172 @@
+"""A damaged file is refused, or gives something that works. Checksums are mended, to reach further."""
+
+import contextlib
+import ctypes
+import json
+import shutil
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import softpg as pg
+from mutations import damaged_array, damaged_bytes, damaged_tree, fenced, pick
+from softpg import _core
+from softpg.storage.export import POLICY
+from softpg.sweeps import file
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+MIXED = spaces.Tuple([spaces.Box(0, 1, (2,)), spaces.Discrete(3, start=-1)])
+CHAIN = pg.envs.tasks.Chain().mdp
+AGENTS = {
+    "tiles": lambda: pg.Reinforce(MIXED, 3, model=pg.Tiles(2, 2), seed=0),
+    "linear": lambda: pg.PPO(MIXED, 3, model="Linear", optimizer="adam", rollout_steps=6, seed=0),
+    "exact": lambda: pg.ActorCritic(5, 2, lam=0.5, critic="exact", mdp=CHAIN, seed=0),
+}
+
+
+def play(agent, waiting=()):
+    agent.observation_space.seed(0)
+    for key in waiting:
+        agent.observe(1.0, agent.observation_space.sample(), key=key)
+    for step in range(8):
+        agent.act(agent.observation_space.sample())
+        agent.observe(1.0, agent.observation_space.sample(), step == 4)
+    agent.act(agent.observation_space.sample(), key="job")
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+def test_saved_agents(cases, tmp_path, kind):
+    play(agent := AGENTS[kind]())
+    agent.save(path := tmp_path / "agent.npz")
+    sound, refused = dict(np.load(path)), 0
+    for rng in cases(60):
+        arrays = dict(sound)
+        if rng.random() < 0.5:
+            text = json.dumps(damaged_tree(rng, json.loads(sound["description"].tobytes())))
+            arrays["description"] = np.frombuffer(text.encode(), np.uint8)
+        else:
+            name = pick(rng, list(arrays))
+            arrays[name] = damaged_array(rng, arrays[name])
+        np.savez(path, **arrays)
+        try:
+            loaded = pg.load(path)
+        except (ValueError, MemoryError):
+            refused += 1
+            continue
+        with contextlib.suppress(ValueError, TypeError, RuntimeError, FloatingPointError):
+            play(loaded, ["job"])
+    assert refused
+
+
+def call(name, *arguments):
+    """A function of softpg.h, with arrays as pointers."""
+    kinds = {int: ctypes.c_int64, float: ctypes.c_double, bytes: ctypes.c_char_p}
+    given = [
+        x.ctypes.data_as(ctypes.c_void_p) if isinstance(x, np.ndarray) else x for x in arguments
+    ]
+    given = [kinds[type(x)](x) if type(x) in kinds else x for x in given]
+    return ctypes.CFUNCTYPE(ctypes.c_int, *map(type, given))(_core.C_FUNCTIONS[name])(*given)
+
+
+def step_natively(rng, address):
+    policy = np.frombuffer(ctypes.string_at(address, POLICY.itemsize), POLICY)[0]
+    observation = fenced(rng, rng.integers(2, size=policy["dimensions"]).astype(float))
+    rows, values, probs = (
+        fenced(rng, np.zeros(policy[size], kind))
+        for size, kind in [("active", np.int32), ("active", float), ("actions", float)]
+    )
+    call("softpg_encode", address, observation, rows, values)
+    call("softpg_decide", address, rows, values, 0, 0.5, probs, np.zeros(1, np.int64))
+    call("softpg_value", address, rows, values, np.zeros(1))
+    call("softpg_update", address, rows, values, probs, 0, 1.0)
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+def test_exported_policies(cases, tmp_path, kind):
+    AGENTS[kind]().export(path := tmp_path / "policy")
+    sound, outcomes = np.fromfile(path, np.int64)[:-1], set()
+    for rng in cases(100):
+        words = sound.copy()
+        for place in rng.integers(1, min(40, len(words)), rng.integers(1, 4)):
+            words[place] += pick(rng, [-1, 1, 2**31, 2**52, -words[place]])
+            if rng.random() < 0.4:
+                words.view(float)[place] = pick(rng, [np.nan, np.inf, -1, 0.5, 1, 3, 1e18, -1e18])
+        data = pick(rng, [words.tobytes()] * 4 + [damaged_bytes(rng, words.tobytes())])
+        path.write_bytes(data + zlib.crc32(data).to_bytes(8, "little"))
+        address = np.zeros(1, np.int64)
+        outcomes.add(failed := call("softpg_load", bytes(path), address))
+        if not failed:
+            step_natively(rng, address.item())
+            call("softpg_free", address.item())
+    assert outcomes == {0, 1}
+
+
+STUDY = {
+    "agent": "ActorCritic",
+    "env": "softpg/MountainCar-v0",
+    "seeds": [0, 1],
+    "steps": 20,
+    "bins": 4,
+    "params": {"gamma": 1, "logits_init": [0, 1, 0], "model": {"name": "Tiles", "tiles": 2}},
+    "env_params": {"swap_actions_at": 10},
+    "grid": {
+        "estimator": ["reg", "alt"],
+        "lr": {"from": 0.1, "to": 1, "count": 2},
+        "critic_lr": {"powers_of": 2, "from": -2, "to": -1},
+        "model": {"tilings": [1, 2]},
+        "env.max_episode_steps": [5],
+    },
+}
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(k)} = {toml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(toml, value)) + "]"
+    return (
+        repr(value) if isinstance(value, float) else json.dumps("none" if value is None else value)
+    )
+
+
+def test_sweep_files(cases, tmp_path):
+    outcomes, path = set(), tmp_path / "study.toml"
+    for rng in cases(150):
+        key = pick(rng, [*STUDY, "grid", "grid", "params"])
+        study = STUDY | {key: damaged_tree(rng, STUDY[key])}
+        data = "\n".join(f"{name} = {toml(value)}" for name, value in study.items()).encode()
+        path.write_bytes(damaged_bytes(rng, data) if rng.random() < 0.3 else data)
+        try:
+            outcomes.add(file.experiment(path).learners > 0)
+        except (ValueError, TypeError, MemoryError):
+            outcomes.add(False)
+    assert outcomes == {True, False}
+
+
+def test_sweep_folders(cases, tmp_path):
+    folder = Path(shutil.copytree(FIXTURES / "sweep-1", tmp_path / "study"))
+    expected, refused = pg.load_results(folder), 0
+    (plan,), (block,) = folder.glob("plan-*"), folder.glob("blocks/*")
+    for rng in cases(150):
+        path = pick(rng, [plan, block])
+        sound = path.read_bytes()
+        as_tree = path == plan and rng.random() < 0.8
+        path.write_bytes(
+            json.dumps(damaged_tree(rng, json.loads(sound))).encode()
+            if as_tree
+            else damaged_bytes(rng, sound)
+        )
+        try:
+            results = pg.load_results(folder, everything=bool(rng.integers(2)))
+        except (ValueError, MemoryError):
+            refused += 1
+        else:  # What is read is never wrong, though it may be missing.
+            assert (
+                path == plan
+                or (results.reward.isnull() | (results.reward == expected.reward)).all()
+            )
+        path.write_bytes(sound)
+    assert refused
