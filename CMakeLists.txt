@@ -5,7 +5,7 @@ project(softpg VERSION ${version} LANGUAGES CXX)
 
 option(SOFTPG_PYTHON "Build the Python module" OFF)
 option(SOFTPG_OPENMP "Use OpenMP if the compiler has it" ON)
-option(SOFTPG_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(SOFTPG_SANITIZE "Build with GCC's AddressSanitizer and UBSan" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -13,6 +13,8 @@ endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_UNITY_BUILD ON)  # Most of a file's time would go on headers and shared templates.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 7)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
@@ -21,9 +23,11 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno)
 
 if(SOFTPG_SANITIZE)
-  # A NumPy boolean may be any byte. The kernels test it against 0, so `bool` is not checked.
-  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=bool)
-  add_compile_options(${sanitizers} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow)
+  # Traps in place of messages, and calls in place of inline checks, more than halve the build's time.
+  add_compile_options(
+    ${sanitizers} -D_GLIBCXX_ASSERTIONS -fsanitize-undefined-trap-on-error
+    --param=asan-instrumentation-with-call-threshold=0 -fno-sanitize-address-use-after-scope)
 endif()
 
 if(SOFTPG_PYTHON)

@@ -80,7 +80,8 @@ def run():
     pg.set_num_threads(2)
     return {SWEEP}
 if __name__ == "__main__":
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool, ThreadPoolExecutor() as threads:
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context) as pool, ThreadPoolExecutor() as threads:
         print(pool.submit(run).result() == threads.submit(run).result() == run())
 """
     assert python(script) == "True"

@@ -102,7 +102,14 @@ const bool* Operand::as_flags() {
     const double* odd = std::find_if(values, end, [](double x) { return x != 0 && x != 1; });
     if (odd != end) refuse("{} must be true or false, or 0 or 1, got {}", name, *odd);
   }
-  return as<bool>();
+  const auto* bytes = reinterpret_cast<const std::uint8_t*>(as<bool>());
+  if (given && std::accumulate(bytes, bytes + array().size(), std::uint8_t{0},
+                               std::bit_or<std::uint8_t>{}) > 1) {
+    // To NumPy any byte but 0 is true, as in an image from Pillow. To C++ only 1 is.
+    plain = plain.attr("view")("u1").attr("astype")("?");
+  }
+  return given ? reinterpret_cast<const bool*>(py::detail::array_proxy(plain.ptr())->data)
+               : nullptr;
 }
 
 const std::int64_t* Operand::as_indices() {

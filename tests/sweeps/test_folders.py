@@ -199,7 +199,10 @@ def long_sweep(tmp_path_factory):
 
 def start(path, folder, *more):
     command = [sys.executable, "-m", "softpg", "sweep", path, "--out", folder, *more]
-    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    heed_ctrl_c = ["env", "--default-signal=INT"]  # A shell's background jobs ignore it.
+    return subprocess.Popen(
+        heed_ctrl_c + command, stderr=subprocess.PIPE, text=True, start_new_session=True
+    )
 
 
 def wait_until(condition):
