@@ -53,3 +53,10 @@ def python(tmp_path):
         return done.stdout.strip()
 
     return run
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that no core is left to finish one alone."""
+    items.sort(
+        key=lambda item: item.path.name not in ("test_examples.py", "test_instruction_sets.py")
+    )

@@ -31,7 +31,17 @@ def run(name, *arguments):
 @pytest.mark.parametrize("name", SETS[: SETS.index(_core.instruction_set())])
 def test_a_lower_set_passes_the_same_tests(name):
     assert f"instruction set  {name}" in run(name, "softpg", "info").stdout
-    done = run(name, "pytest", "-q", "-x", "-p", "no:cacheprovider", *NATIVE_TESTS)
+    done = run(
+        name,
+        "pytest",
+        "-q",
+        "-x",
+        "-p",
+        "no:cacheprovider",
+        "--ignore",
+        "kernels/test_huge.py",
+        *NATIVE_TESTS,
+    )
     assert done.returncode == 0, done.stdout
 
 

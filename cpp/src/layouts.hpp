@@ -2,7 +2,7 @@
 // in policy.hpp is written once. A value that belongs to a row is a vector in both.
 #pragma once
 
-#include "simd/vector.hpp"
+#include "simd/lanes.hpp"
 #include "softpg/population.hpp"
 
 namespace softpg::SOFTPG_TARGET {

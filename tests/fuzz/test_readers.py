@@ -170,3 +170,26 @@ def test_sweep_folders(cases, tmp_path):
             )
         path.write_bytes(sound)
     assert refused
+
+
+@pytest.mark.parametrize(
+    ("name", "place"), [("rollouts1", (0, 0)), ("desk1", (0, 0)), ("desk1", (1, 0))]
+)
+@pytest.mark.parametrize("index", [-1, 99])
+def test_a_stored_action_or_feature_out_of_range(tmp_path, name, place, index):
+    play(agent := AGENTS["linear"]())
+    agent.save(path := tmp_path / "agent.npz")
+    arrays = dict(np.load(path))
+    arrays[f"{name}.integers"][place] = index
+    np.savez(path, **arrays)
+    with pytest.raises(ValueError, match=f"is damaged.* in {name}.integers must be"):
+        pg.load(path)
+
+
+def test_a_number_too_large_for_a_float(tmp_path):
+    grid = f'grid = {{ "env.states" = [{10**400}] }}'
+    (tmp_path / "study.toml").write_text(
+        f'agent = "PPO"\nenv = "softpg/Chain-v0"\nsteps = 5\n{grid}'
+    )
+    with pytest.raises(ValueError, match="states must be at most"):
+        file.experiment(tmp_path / "study.toml")

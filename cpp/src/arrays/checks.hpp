@@ -1,7 +1,7 @@
 // Checks of values that run before a job writes anything.
 #pragma once
 
-#include "simd/vector.hpp"
+#include "simd/lanes.hpp"
 #include "softpg/arrays.hpp"
 
 namespace softpg::SOFTPG_TARGET {

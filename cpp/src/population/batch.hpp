@@ -1,7 +1,7 @@
 // Walking a batch of samples, a vector at a time.
 #pragma once
 
-#include "simd/vector.hpp"
+#include "simd/lanes.hpp"
 #include "softpg/population.hpp"
 
 namespace softpg::SOFTPG_TARGET {

@@ -7,7 +7,7 @@
 #include <bit>
 #include <numbers>
 
-#include "simd/vector.hpp"
+#include "simd/lanes.hpp"
 
 namespace softpg::SOFTPG_TARGET {
 

@@ -2,7 +2,7 @@
 // It is all shuffles of registers: gather and scatter instructions are several times slower.
 #pragma once
 
-#include "simd/vector.hpp"
+#include "simd/lanes.hpp"
 #include "softpg/population.hpp"
 
 namespace softpg::SOFTPG_TARGET {

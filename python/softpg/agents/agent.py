@@ -13,6 +13,7 @@ from softpg.agents import saving, snapshots
 from softpg.agents.desks import NO_ACTION
 from softpg.agents.keys import Desks
 from softpg.agents.native import native_policy
+from softpg.agents.options import Fixed, Scheduled, read_only
 from softpg.agents.population import RANGES, Population
 from softpg.agents.track import Track
 from softpg.estimators import Choice
@@ -23,42 +24,6 @@ from softpg.storage import export
 
 AGENTS: dict[str, type["Agent"]] = {}
 """softpg's own algorithms, by name."""
-
-
-def _read_only(copy: Array) -> Array:
-    """So that writing to a copy, which would change nothing, is an error."""
-    copy.flags.writeable = False
-    return copy
-
-
-class _Fixed:
-    """A numeric option."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, agent: "Agent | None", owner: type) -> Any:
-        if agent is None:
-            return self
-        if self._name not in agent.population.numbers:
-            raise AttributeError(f"{owner.__name__} has no option {self._name}")
-        return agent._plain(_read_only(agent.population.numbers[self._name].copy()))
-
-    def __set__(self, agent: "Agent", value: ArrayLike) -> None:
-        raise AttributeError(f"{self._name} is fixed; only lr, critic_lr and entropy can change")
-
-
-class _Scheduled(_Fixed):
-    """One that may be changed during training."""
-
-    def __set__(self, agent: "Agent", value: ArrayLike) -> None:
-        values, current = (
-            agent.population.per_learner(self._name, value),
-            agent.population.numbers[self._name],
-        )
-        if self._name == "entropy" and values.any() and not current.any():
-            raise ValueError("entropy can be changed only while it is above 0: start with some")
-        current[:] = values
 
 
 class Agent(abc.ABC):
@@ -92,15 +57,15 @@ class Agent(abc.ABC):
     own_options: ClassVar[Mapping[str, Any]] = {}
     """The algorithm's further options, with their defaults."""
 
-    lr = _Scheduled()
-    critic_lr = _Scheduled()
-    entropy = _Scheduled()
-    gamma = _Fixed()
-    log_barrier = _Fixed()
-    gradient_noise = _Fixed()
-    lam = _Fixed()
-    clip = _Fixed()
-    reward_lr = _Fixed()
+    lr = Scheduled()
+    critic_lr = Scheduled()
+    entropy = Scheduled()
+    gamma = Fixed()
+    log_barrier = Fixed()
+    gradient_noise = Fixed()
+    lam = Fixed()
+    clip = Fixed()
+    reward_lr = Fixed()
 
     def __init__(
         self,
@@ -327,6 +292,7 @@ class Agent(abc.ABC):
         return population.outputs_at(vectors.reshape(population.size, -1), owners, critic)
 
     def _plain(self, per_learner: Array) -> Any:
+        """A population's array as it is, and a single agent's one entry."""
         if self.learners is not None:
             return per_learner
         return per_learner.item() if per_learner.ndim == 1 else per_learner[0]
@@ -348,7 +314,7 @@ class Agent(abc.ABC):
     @property
     def weights(self) -> Array:
         """A read-only copy of the policy's weights: [features, actions], or an MLP's flat parameters."""
-        return self._plain(_read_only(self.population.weights.policy_weights()))
+        return self._plain(read_only(self.population.weights.policy_weights()))
 
     @property
     def estimator(self) -> Any:

@@ -5,17 +5,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from softpg.agents.agent import Agent
-from softpg.agents.population import Population, reversed_where
+from softpg.agents.population import reversed_where
 from softpg.agents.track import SOME_ENDED, Track
 from softpg.critics import ExactCritic
 
 
 class _Exact(Track):
-    def __init__(self, population: Population, copies: int) -> None:
-        super().__init__(population, copies)
-        self.learn = self._learn
-
-    def _learn(self, events: int) -> None:
+    def learn(self, events: int) -> None:
         exchange, population = self.exchange, self.population
         ended = (exchange.terminated | exchange.truncated) & exchange.active
         if not (events & SOME_ENDED and ended.any()):

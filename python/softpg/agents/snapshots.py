@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from softpg import checks
 from softpg.agents.population import RANGES
 from softpg.agents.trajectories import Trajectories
 from softpg.critics import ExactCritic
@@ -73,6 +74,16 @@ def take(agent: "Agent") -> tuple[dict[str, Any], Arrays]:
     return description, arrays
 
 
+def _check_decisions(agent: "Agent", arrays: Arrays) -> None:
+    """Actions and features are used as indices."""
+    population = agent.population
+    for name, array in arrays.items():
+        if name.endswith(".integers"):
+            lines = array if name.startswith("desk") else array.T
+            checks.reals(f"the actions in {name}", lines[0], 0, population.choices - 1)
+            checks.reals(f"the features in {name}", lines[1:], 0, population.coder.height - 1)
+
+
 def restore(kind: "type[Agent]", description: dict[str, Any], arrays: Arrays) -> "Agent":
     spaces = (
         descriptions.build_space(description[x]) for x in ("observation_space", "action_space")
@@ -87,10 +98,11 @@ def restore(kind: "type[Agent]", description: dict[str, Any], arrays: Arrays) ->
         agent.population.options["mdp"] = mdp if description["own_mdp"] else None
         agent.attach(mdp, lambda: swapped)
     for copies in description["rollouts"]:
-        agent.new_track(copies)
+        agent.new_track(len(arrays[f"rollouts{copies}.lengths"]))
     for key, masked in zip(description["keys"], description["masked"], strict=True):
         agent.desks.open[key] = desk = agent.desks.spare(agent)
         desk.exchange.masked = bool(masked)
+    _check_decisions(agent, arrays)
     for name, buffer in _buffers(agent).items():
         if (arrays[name].shape, arrays[name].dtype) != (buffer.shape, buffer.dtype):
             raise ValueError(f"{name} does not fit the agent")

@@ -13,7 +13,7 @@ from softpg import progress as bars
 from softpg.agents import Agent
 from softpg.lanes import Array
 from softpg.sweeps import blocks, results, workers
-from softpg.sweeps.experiment import Experiment
+from softpg.sweeps.experiment import BINS, SEEDS, Experiment
 from softpg.sweeps.folder import Folder
 from softpg.version import made_by
 
@@ -31,10 +31,10 @@ def sweep(
     grid: Mapping[str, Iterable[Any]] | None = None,
     params: Mapping[str, Any] | None = None,
     env_params: Mapping[str, Any] | None = None,
-    seeds: int | Iterable[int] = 30,
+    seeds: int | Iterable[int] = SEEDS,
     steps: int | None = None,
     episodes: int | None = None,
-    bins: int = 100,
+    bins: int = BINS,
     out: str | os.PathLike[str] | None = None,
     executor: Executor | None = None,
     shard: tuple[int, int] | None = None,

@@ -20,6 +20,7 @@ from softpg.rollout.opening import Recipe
 from softpg.rollout.recorders import bin_edges
 from softpg.sweeps import values
 
+SEEDS, BINS = 30, 100  # The defaults.
 _PER_LEARNER = {*RANGES, "estimator", "logits_init"}
 _SET_BY_THE_SWEEP = {"seed", "learners"}
 
@@ -54,10 +55,10 @@ class Experiment:
         grid: Mapping[str, Iterable[Any]] | None = None,
         params: Mapping[str, Any] | None = None,
         env_params: Mapping[str, Any] | None = None,
-        seeds: int | Iterable[int] = 30,
+        seeds: int | Iterable[int] = SEEDS,
         steps: int | None = None,
         episodes: int | None = None,
-        bins: int = 100,
+        bins: int = BINS,
     ) -> None:
         self.agent = _agent_class(agent)
         self._env = env
