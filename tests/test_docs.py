@@ -1,5 +1,8 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import importlib
+import inspect
+import operator
 import os
 import re
 import shlex
@@ -42,3 +45,23 @@ def test_links(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings
             ]
+
+
+def signature(function):
+    whole = inspect.signature(getattr(function, "py_func", function))
+    bare = [x.replace(annotation=x.empty) for x in whole.parameters.values() if x.name != "self"]
+    return str(inspect.Signature(bare)).replace("'", '"')
+
+
+REFERENCE = dict(
+    re.findall(r"^## `(.*?)`(.*?)(?=^## )", (ROOT / "docs/api.md").read_text(), re.M | re.S)
+)
+
+
+@pytest.mark.parametrize("name", REFERENCE)
+def test_the_reference_has_every_name_with_its_signature(name):
+    module = importlib.import_module(name)
+    for public in module.__all__:
+        assert re.search(rf"`(pg\.)?{public}\b", REFERENCE[name]), public
+    for path, shown in re.findall(r"^\| `([\w.]+)(\(.*\))` \|", REFERENCE[name], re.M):
+        assert shown == signature(operator.attrgetter(path)(module)), path

@@ -49,3 +49,10 @@ def test_instruction_sets_share_no_function():
     for member in newer:
         for name in re.findall(r"^\w+ W (.*)", member, re.M):
             assert re.search(r"avx2|avx512|__clang_call_terminate", name), name
+
+
+def test_the_stubs_name_all_of_the_native_module():
+    stubs = (Path(pg.__file__).parent / "_core.pyi").read_text()
+    named = re.findall(r"^(?:def )?([a-zA-Z]\w*)[(:]", stubs, re.M)
+    assert sorted(named) == [name for name in dir(pg._core) if not name.startswith("_")]
+    assert (Path(pg.__file__).parent / "py.typed").exists()

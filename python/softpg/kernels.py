@@ -6,7 +6,6 @@ gradient for an action A with advantage δ is g = δ·(e_A - c·π) / temperatur
 logits, before any mask, sum to at least 0.
 """
 
-import functools
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -192,7 +191,7 @@ def _linear(
     if _suits_blas(weights, dense, lr):
         with np.errstate(all="ignore"):
             step = _by_blas(
-                weights, dense.astype(weights.dtype, copy=False), actions, advantages, *policy
+                weights, dense.astype(weights.dtype, copy=False), (actions, advantages, *policy)
             )
             if lr is None:
                 return step
@@ -203,10 +202,16 @@ def _linear(
     return _core.weight_gradient(weights, None, dense, None, actions, advantages, lr, *policy)
 
 
-def _by_blas(weights: Array, features: Array, *arguments: Any) -> Array:
+def _by_blas(weights: Array, features: Array, arguments: tuple[Any, ...]) -> Array:
     """BLAS's threads spin after a product. Ours would wait milliseconds for a turn beside them."""
+    actions, advantages, estimator, mask, temperature = arguments
     logits = features @ weights
-    score = functools.partial(_core.logit_gradient, logits, *arguments, logits)
+
+    def score() -> Array:
+        return _core.logit_gradient(
+            logits, actions, advantages, estimator, mask, temperature, logits
+        )
+
     gradient = _core.alone(score) if logits.size < 2**23 else score()
     return features.reshape(-1, len(weights)).T @ gradient.reshape(-1, logits.shape[-1])
 
