@@ -63,5 +63,5 @@ def test_the_reference_has_every_name_with_its_signature(name):
     module = importlib.import_module(name)
     for public in module.__all__:
         assert re.search(rf"`(pg\.)?{public}\b", REFERENCE[name]), public
-    for path, shown in re.findall(r"^\| `([\w.]+)(\(.*\))` \|", REFERENCE[name], re.M):
+    for path, shown in re.findall(r"^\| `([\w.]+)(\(.*?\))` \|", REFERENCE[name], re.M):
         assert shown == signature(operator.attrgetter(path)(module)), path

@@ -69,7 +69,28 @@ for make in (lambda: pg.ActorCritic(5 * 10**8, 3), sweep):
 """
     table, results = python(script).splitlines()
     assert "would take 16 GB, but this process may use" in table
-    assert "would take 12 GB" in results
+    assert "would take 12.3 GB" in results
+
+
+def test_what_nearly_fits_is_refused_at_once_or_works(python):
+    script = """
+import resource, psutil, softpg as pg
+pg.sweep("ActorCritic", "softpg/Bandit-v0", steps=1)
+cap = psutil.Process().memory_info().vms + 3 * 10**8
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+pg.set_num_threads(1)
+sweep = lambda size: pg.sweep("ActorCritic", "softpg/Bandit-v0", seeds=size // 2400, steps=100)
+for make in (lambda size: pg.ActorCritic(size // 32, 3), sweep):
+    for size in range(32 * 10**7, 0, -2 * 10**7):
+        try:
+            make(size)
+        except MemoryError as error:
+            assert "of that already" in str(error), error
+        else:
+            print("worked")
+            break
+"""
+    assert python(script).split() == ["worked"] * 2
 
 
 def test_a_sweep_runs_in_an_executors_worker_and_in_a_thread(python):

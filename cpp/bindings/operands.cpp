@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
+#include <string_view>
 
 #include "softpg/arrays.hpp"
 
@@ -141,6 +142,11 @@ Operand& Operand::match(Shape target) {
 Operand numbers(py::handle value, const char* name) {
   Operand operand{name, py::reinterpret_borrow<py::object>(value), {}};
   if (Py_TYPE(value.ptr()) != Numpy::get().PyArray_Type_) {
+    if (std::string_view(Py_TYPE(value.ptr())->tp_name) == "MaskedArray" &&
+        numpy("ma").attr("is_masked")(value).cast<bool>()) {
+      refuse("{} has masked entries, which would count like the rest: pass its data, and mask=",
+             name);
+    }
     try {
       operand.given = owned(Numpy::get().PyArray_FromAny_(value.ptr(), nullptr, 0, 0,
                                                           Numpy::NPY_ARRAY_ENSUREARRAY_, nullptr));
@@ -151,7 +157,7 @@ Operand numbers(py::handle value, const char* name) {
   }
   const char kind = operand.array().dtype().kind();
   if (kind != 'f' && kind != 'i' && kind != 'u' && kind != 'b') {
-    refuse<py::type_error>("{} must be real numbers, got {} with dtype {}", name,
+    refuse<py::type_error>("{} must be real numbers or booleans, got {} with dtype {}", name,
                            py::type::of(value).attr("__name__"), operand.array().dtype());
   }
   return operand;

@@ -2,6 +2,7 @@
 
 import importlib
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from softpg import envs
 from softpg.agents import PPO, ActorCritic, Agent, ExactAscent, Reinforce, load
@@ -69,8 +70,12 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    """``softpg.report`` loads pandas and Matplotlib, so it waits until it is used."""
-    if name == "report":
-        return importlib.import_module("softpg.report")
-    raise AttributeError(f"module 'softpg' has no attribute {name!r}")
+if TYPE_CHECKING:
+    from softpg import report as report
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        """``softpg.report`` loads pandas and Matplotlib, so it waits until it is used."""
+        if name == "report":
+            return importlib.import_module("softpg.report")
+        raise AttributeError(f"module 'softpg' has no attribute {name!r}")

@@ -62,6 +62,8 @@ def reals(name: str, value: object, low: float = -math.inf, high: float = math.i
 
 
 def real_array(name: str, value: object) -> NDArray[Any]:
+    if type(value).__name__ == "MaskedArray" and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries, which would count like the rest: fill them")
     try:
         array = np.asarray(value)
     except ValueError as error:

@@ -12,6 +12,7 @@ def needed(module: str, extra: str, feature: str) -> Any:
             raise
         raise ModuleNotFoundError(
             f"{feature} needs {module}, which is not installed. "
-            f'In softpg\'s source folder, run: pip install ".[{extra}]"',
+            f'Install softpg again with its extra: pip install ".[{extra}]" in its source folder, '
+            f'or "FILE[{extra}]" for a wheel',
             name=module,
         ) from None

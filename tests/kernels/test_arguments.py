@@ -137,3 +137,10 @@ def test_contiguous_input_is_not_copied():
 def test_bad_thread_count(count):
     with pytest.raises((TypeError, ValueError), match="threads"):
         pg.set_num_threads(count)
+
+
+@each_function
+def test_masked_entries_are_not_read_as_plain_ones(function):
+    assert_array_equal(function(np.ma.array(np.eye(4, 3))), function(np.eye(4, 3)))
+    with pytest.raises(ValueError, match="has masked entries"):
+        function(np.ma.masked_equal(np.eye(4, 3), 1))

@@ -41,8 +41,9 @@ Size execute(const Job& job);
 
 /// Runs a job. Throws std::invalid_argument on bad values, before any weight changes.
 /// The result is 0 unless the job says otherwise.
+/// It is always inlined, so that the linker has no copy built for a newer processor to choose.
 template <class Job>
-Size run(const Job& job) {
+[[gnu::always_inline]] inline Size run(const Job& job) {
 #ifdef __x86_64__
   static const Target target = active_target();
   if (target == Target::avx512) return execute<Target::avx512>(job);

@@ -56,11 +56,14 @@ class Agent(abc.ABC):
     """The default lr and critic_lr for each optimizer and model."""
     own_options: ClassVar[Mapping[str, Any]] = {}
     """The algorithm's further options, with their defaults."""
+    waits_for_episodes: ClassVar = False
+    """Whether it learns only when an episode ends."""
 
     lr = Scheduled()
     critic_lr = Scheduled()
     entropy = Scheduled()
     gamma = Fixed()
+    critic_init = Fixed()
     log_barrier = Fixed()
     gradient_noise = Fixed()
     lam = Fixed()

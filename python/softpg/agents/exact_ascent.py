@@ -37,6 +37,8 @@ class ExactAscent(Agent):
         for optimizer, lr in (("sgd", 1.0), ("adam", 0.01))
     }
 
+    waits_for_episodes = True
+
     def new_track(self, copies: int) -> Track:
         return _Exact(self.population, copies)
 

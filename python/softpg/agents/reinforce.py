@@ -95,6 +95,7 @@ class Reinforce(Agent):
         },
     }
     own_options: ClassVar = {"returns": "to_go"}
+    waits_for_episodes = True
 
     def new_track(self, copies: int) -> Track:
         return _Episodic(self.population, copies)

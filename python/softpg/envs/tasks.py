@@ -51,6 +51,10 @@ class Task:
     def mdp(self) -> FiniteMDP | None:
         return None
 
+    @property
+    def is_endless(self) -> bool:
+        return False
+
 
 class Bandit(Task):
     """One state, one-step episodes, and Gaussian rewards. ``noise`` may be one per arm."""
@@ -198,6 +202,10 @@ class Table(Task):
     @property
     def mdp(self) -> FiniteMDP:
         return self._mdp
+
+    @property
+    def is_endless(self) -> bool:
+        return self.max_episode_steps == math.inf and not self._mdp.table["endings"].any()
 
 
 TASKS: dict[str, type[Task]] = {

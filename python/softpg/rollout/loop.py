@@ -29,7 +29,7 @@ class Budget(NamedTuple):
         return cls(checks.whole("steps", steps), "step")
 
 
-def begin(agent: Agent, source: Source) -> Track:
+def begin(agent: Agent, source: Source, budget: Budget) -> Track:
     """Resets the environments, and joins them to a new track of the agent's."""
     population = agent.population
     agent.check_spaces(source.observation_space, source.action_space, "env")
@@ -37,6 +37,12 @@ def begin(agent: Agent, source: Source) -> Track:
         raise ValueError(
             f"a population of {agent.learners} needs as many copies of env, got {source.copies}: "
             "pass an id, or a vector environment of that size"
+        )
+    counts_episodes = budget.unit == "episode"
+    if source.is_endless and (counts_episodes or (agent.waits_for_episodes and not agent.frozen)):
+        raise ValueError(
+            f"{'a budget in episodes' if counts_episodes else type(agent).__name__} needs episodes "
+            "that end, but env has no termination and no time limit: give it max_episode_steps"
         )
     if population.options["critic"] == "exact":
         mdp = population.options["mdp"] or source.mdp()

@@ -26,6 +26,8 @@ class Source(abc.ABC):
     """The copies whose budget is not spent. The recorder clears these flags."""
     shares_stream = False
     """Whether one random stream serves all copies, so that each one's draws depend on the others."""
+    is_endless = False
+    """Whether it is known that no episode can ever end."""
     prepare: Callable[[], None] | None = None
     """Chooses the next step's active copies, if they are not simply the running ones."""
 
@@ -47,6 +49,7 @@ class Source(abc.ABC):
 class NativeSource(Source):
     def __init__(self, task: Task, copies: int) -> None:
         self.task = task
+        self.is_endless = task.is_endless
         self.copies = copies
         self.observation_space, self.action_space = task.observation_space, task.action_space
 

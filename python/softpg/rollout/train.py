@@ -69,7 +69,7 @@ def train(
     with contextlib.ExitStack() as stack:
         if made_here:
             stack.callback(source.close)
-        track = loop.begin(agent, source)
+        track = loop.begin(agent, source, budget)
         # Episodes of this call have nothing to do with those before it, or after.
         track.abandon(np.ones(source.copies, bool))
         stack.callback(track.abandon, np.ones(source.copies, bool))

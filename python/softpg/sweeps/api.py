@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # Less work than this, in learner-steps on a native task, is over before workers could start.
 _WORTH_FORKING = 10**6
+_INDEX_BYTES = 48  # Per run, for its number in a block and its place on the Dataset's axes.
 
 
 def sweep(
@@ -110,8 +111,12 @@ class _InMemory:
     takes_from_workers = False
 
     def __init__(self, experiment: Experiment) -> None:
+        import xarray
+
+        # A first Dataset imports much more. That memory must not be found lacking after the work.
+        xarray.Dataset({"runs": ("seed", np.zeros(1))}, {"seed": np.zeros(1)})
         memory.require(
-            experiment.learners * results.learner_bytes(experiment.plan),
+            experiment.learners * (results.learner_bytes(experiment.plan) + _INDEX_BYTES),
             f"the results of {experiment.learners:,} runs",
             "Pass out= to keep them in a folder, or use fewer bins.",
         )

@@ -130,7 +130,7 @@ def _run(
 ) -> None:
     with contextlib.closing(group.recipe.open(len(seeds))) as source:
         agent = experiment.agent_for(group, source, cells, seeds)
-        track = loop.begin(agent, source)
+        track = loop.begin(agent, source, experiment.budget)
         curves = Curves(track, source.running, experiment.budget, [out[x] for x in Curves.NAMES])
         _learn(experiment, group, track, source, curves, report)
         curves.finish()

@@ -123,7 +123,7 @@ class Experiment:
         source = group.recipe.open(count)
         try:
             agent = self._agent(group, source, picks, np.zeros(count, np.uint64))
-            track = loop.begin(agent, source)
+            track = loop.begin(agent, source, self.budget)
             group.is_finite = source.mdp() is not None
             group.shares_stream = source.shares_stream
         finally:
