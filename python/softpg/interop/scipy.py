@@ -116,7 +116,7 @@ def _weighted_sum(x: Array, weights: Any, axes: list[int]) -> tuple[Any, Any] | 
 
 def _shaped(result: Any, sign: Any, kept_axes: list[int] | None, return_sign: bool) -> Any:
     if sign is not None and not return_sign:
-        result = np.where(sign < 0, math.nan, result)[()]
+        result = np.where(sign < 0, result.dtype.type(math.nan), result)[()]
     if sign is None and return_sign:
         sign = np.where(np.isnan(result), result, result != -math.inf)[()]
     parts: tuple[Any, ...] = (result, sign) if return_sign else (result,)
