@@ -107,6 +107,10 @@ def rows() -> Iterator[Row]:
             yield _compare("softmax", f"{case} sliced", np.tile(logits, 2)[:, : shape[1]])
 
 
+def _products(matrix: np.ndarray, features: np.ndarray) -> float:
+    return race({OURS: lambda: features.T @ (features @ matrix)})[OURS]
+
+
 def weights() -> Iterator[Row]:
     for kernel, shapes in (("tabular_gradient", TABLES), ("linear_gradient", LINEAR)):
         for dtype in FLOATS:
@@ -116,7 +120,11 @@ def weights() -> Iterator[Row]:
                     inputs = rng.standard_normal((samples, height), dtype) / dtype(height**0.5)
                 case = f"{samples:,} on {height:,} × {actions:,}"
                 matrix = rng.standard_normal((height, actions), dtype)
-                yield _compare(kernel, case, matrix, inputs, *_seen(samples, actions, dtype))
+                row = _compare(kernel, case, matrix, inputs, *_seen(samples, actions, dtype))
+                if kernel == "linear_gradient" and actions > 64:
+                    share = _products(matrix, inputs) / row.seconds[OURS]
+                    row.note += f"BLAS's two products alone: {share:.0%}"
+                yield row
 
 
 def _series(shape: tuple[int, int], dtype: type) -> Iterator[Row]:

@@ -176,6 +176,15 @@ def _shard(experiment: Experiment, shard: tuple[int, int]) -> Array:
     return mine.reshape(experiment.shape)
 
 
+def _is_worth_forking(experiment: Experiment, learners: int) -> bool:
+    if not all(group.recipe.task and not group.is_neural for group in experiment.groups):
+        return True
+    steps = learners * experiment.budget.amount * (1 if experiment.budget.unit == "step" else 100)
+    # Most of a step of a few learners is the cost of its calls, which each worker would pay in full.
+    few = learners <= 32 and len(experiment.groups) == 1
+    return steps >= _WORTH_FORKING * (10 if few else 1)
+
+
 def _run(
     experiment: Experiment, wanted: Array, sink: workers.Sink, executor: Any, progress: bool | None
 ) -> None:
@@ -187,9 +196,9 @@ def _run(
             bar.update(min(learners * budget.amount, work - bar.n))
 
         if executor is None:
-            quick = work * (1 if budget.unit == "step" else 100) < _WORTH_FORKING
-            native = all(group.recipe.task and not group.is_neural for group in experiment.groups)
-            count = 1 if quick and native else workers.local_workers()
+            count = (
+                workers.local_workers() if _is_worth_forking(experiment, int(wanted.sum())) else 1
+            )
             workers.run_locally(
                 experiment, blocks.cut(experiment, wanted, count), sink, count, report
             )
