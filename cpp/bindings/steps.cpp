@@ -1,5 +1,7 @@
 #include "steps.hpp"
 
+#include <tuple>
+
 namespace softpg::python {
 namespace {
 
@@ -50,7 +52,7 @@ class Pair final : public Step {
 py::object as_function(std::unique_ptr<Step> step) {
   static PyMethodDef method{"kernel", entry(), METH_FASTCALL, nullptr};
   const py::capsule owner(step.get(), [](void* data) { delete static_cast<Step*>(data); });
-  static_cast<void>(step.release());  // The capsule has taken it over.
+  std::ignore = step.release();  // The capsule has taken it over.
   return owned(PyCFunction_New(&method, owner.ptr()));
 }
 
