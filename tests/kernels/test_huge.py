@@ -1,5 +1,6 @@
 """Arrays past 2^31 elements. Untouched zeros take no memory, so only the last test needs much."""
 
+import contextlib
 import mmap
 
 import numpy as np
@@ -15,7 +16,8 @@ pytestmark = pytest.mark.skipif(memory.limit() < 6 * COUNT, reason="needs 13 GB 
 
 def zeros(*shape):
     pages = mmap.mmap(-1, 4 * COUNT, mmap.MAP_PRIVATE)
-    pages.madvise(mmap.MADV_HUGEPAGE)
+    with contextlib.suppress(OSError):  # Huge pages only save time, and a kernel may lack them.
+        pages.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(pages, np.float32).reshape(shape)
 
 
