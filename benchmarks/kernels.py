@@ -10,6 +10,7 @@ import torch
 import softpg as pg
 from benchmarks.peers import array_libraries, numba_kernels
 from benchmarks.timing import OURS, Row, race
+from softpg import _core
 
 SHAPES = [
     (1, 4), (1, 1001), (1, 150_000), (64, 3), (2048, 5), (256, 128), (1_000_000, 2), (1_000_000, 3),
@@ -121,7 +122,7 @@ def weights() -> Iterator[Row]:
                 case = f"{samples:,} on {height:,} × {actions:,}"
                 matrix = rng.standard_normal((height, actions), dtype)
                 row = _compare(kernel, case, matrix, inputs, *_seen(samples, actions, dtype))
-                if kernel == "linear_gradient" and actions > 64:
+                if kernel == "linear_gradient" and actions > _core.MOST_DENSE_ACTIONS:
                     share = _products(matrix, inputs) / row.seconds[OURS]
                     row.note += f"BLAS's two products alone: {share:.0%}"
                 yield row

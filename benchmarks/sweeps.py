@@ -74,9 +74,8 @@ def bandit() -> Iterator[Row]:
 
 def chain() -> Iterator[Row]:
     numba = {"Numba": lambda *run: numba_sweeps.chain(*run, 3.0, 4.0)}
-    both = numba | {
-        "JAX": jax_sweeps.chain(3.0, 4.0)
-    }  # JAX is too slow to time on the larger cases.
+    # JAX is too slow to time on the larger cases.
+    both = numba | {"JAX": jax_sweeps.chain(3.0, 4.0)}
     params = {"logits_init": [3, 0], "critic_init": 4, "gamma": 0.9}
     for peers, estimators, seeds, episodes in [
         (numba, BOTH, 600, 100),

@@ -16,7 +16,7 @@ struct BitGenerator {
   double (*next_double)(void*);
 };
 
-/// What source.random() gives, in a third of the time. Nothing unless it is exactly a Generator.
+/// What source.random() gives, but more quickly. Nothing unless it is exactly a Generator.
 inline std::optional<double> one_uniform(py::handle source) {
   if (std::string_view(Py_TYPE(source.ptr())->tp_name) != "numpy.random._generator.Generator")
     return {};

@@ -86,10 +86,8 @@ def reward(name: str, value: Any) -> float:
 
 def flags(name: str, value: object) -> NDArray[np.bool_]:
     array = real_array(name, value)
-    if array.dtype == bool:
-        return array.view(np.uint8).astype(
-            bool
-        )  # True may be any byte, as in an image from Pillow.
+    if array.dtype == bool:  # True may be any byte, as in an image from Pillow.
+        return array.view(np.uint8).astype(bool)
     converted = array.astype(bool)
     if (array != converted).any():
         odd = array[array != converted][0]

@@ -105,11 +105,13 @@ Vector<T> exp_of_negative(Vector<T> x) {
       T(0x1.ea4afa2a490dap0)};
   const Reduced<T, 16> parts{x};
   const Vector<Bits<T>> index = to_bits(parts.biased);
-  const Flags<T> normal = not_below(x, Vector<T>(C::underflow));
+  const Vector<T> least(C::underflow);  // NaN counts as not below it, and so passes through.
   if constexpr (sizeof(T) == 4) {
+    const __mmask16 normal = _mm512_cmp_ps_mask(x, least, _CMP_NLT_UQ);
     const Vector<T> power = _mm512_permutexvar_ps(index, _mm512_load_ps(powers));
     return _mm512_maskz_scalef_ps(normal, parts.grown(power, C::short_exp_series), parts.twos);
   } else {
+    const __mmask8 normal = _mm512_cmp_pd_mask(x, least, _CMP_NLT_UQ);
     const Vector<T> power =
         _mm512_permutex2var_pd(_mm512_load_pd(powers), index, _mm512_load_pd(powers + 8));
     return _mm512_maskz_scalef_pd(normal, parts.grown(power, C::short_exp_series), parts.twos);

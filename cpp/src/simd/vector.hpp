@@ -36,17 +36,6 @@ Flags<T> is_finite(Vector<T> x) {
   return xsimd::abs(x) < Vector<T>(infinity<T>);
 }
 
-/// True at NaN too.
-template <class T>
-Flags<T> not_below(Vector<T> x, Vector<T> limit) {
-#ifdef __AVX512F__
-  if constexpr (sizeof(T) == 4) return _mm512_cmp_ps_mask(x, limit, _CMP_NLT_UQ);
-  if constexpr (sizeof(T) == 8) return _mm512_cmp_pd_mask(x, limit, _CMP_NLT_UQ);
-#else
-  return ~(x < limit);
-#endif
-}
-
 inline Doubles clip(Doubles x, double low, double high) {
   // In this order of comparisons NaN becomes `low`, so a clipped index is always in range.
   return xsimd::min(select(x > Doubles(low), x, Doubles(low)), Doubles(high));

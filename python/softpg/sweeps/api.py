@@ -189,16 +189,15 @@ def _run(
     experiment: Experiment, wanted: Array, sink: workers.Sink, executor: Any, progress: bool | None
 ) -> None:
     budget = experiment.budget
-    work = int(wanted.sum()) * budget.amount
+    runs = int(wanted.sum())
+    work = runs * budget.amount
     with bars.bar(work, budget.unit, progress) as bar:
 
         def report(learners: float) -> None:
             bar.update(min(learners * budget.amount, work - bar.n))
 
         if executor is None:
-            count = (
-                workers.local_workers() if _is_worth_forking(experiment, int(wanted.sum())) else 1
-            )
+            count = workers.local_workers() if _is_worth_forking(experiment, runs) else 1
             workers.run_locally(
                 experiment, blocks.cut(experiment, wanted, count), sink, count, report
             )

@@ -26,7 +26,7 @@ _MEMORY_BYTES = 2**28
 _NEURAL_BYTES = 2**24
 _RECENT_LINES = 6  # Of weights, per active feature: a learner keeps returning to where it just was.
 _FRESH_BYTES = 2**26  # Pages that the last block freed are much cheaper than new ones.
-_FEWEST = 32
+_FEWEST = 32  # With fewer, the cost of the calls outweighs what the cache saves.
 _FOREIGN_COPIES = 16
 
 # An environment with one stream for all copies always runs these seeds together: 0-63, 64-127, ...

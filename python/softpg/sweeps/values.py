@@ -39,8 +39,9 @@ def to_plain(value: Any, seen: tuple[int, ...] = ()) -> Any:
         return bool(value)
     if isinstance(value, numbers.Real):
         number: Any = value
-        is_whole = number % 1 == 0 if abs(number) < 2**64 else 1e308 < abs(number) < math.inf
-        return int(number) if is_whole else float(number)
+        if 1e308 < abs(number) < math.inf:  # A float may not hold it.
+            return int(number)
+        return int(number) if abs(number) < 2**64 and number % 1 == 0 else float(number)
     if id(value) in seen:
         return "..."
     inner = functools.partial(to_plain, seen=(*seen, id(value)))
