@@ -173,7 +173,9 @@ Recall recall(const Buffers& in, const Batch& batch) {
 Progress progress(const Buffers& in, const Batch& batch) {
   return {in.line<const double>("rewards"), in.line<const bool>("terminated"),
           in.line<const bool>("truncated"), in.block<const bool>("diverged", {batch.learners}),
-          in.value<bool>("count_episodes"), in.line<bool>("running")};
+          in.value<bool>("count_episodes"), in.line<bool>("running"),
+          in.line<double>("lengths"),       in.line<double>("longest"),
+          in.value<double>("fading"),       in.value<double>("most_steps")};
 }
 
 Record record(const Buffers& in, const Batch& batch) {
@@ -198,7 +200,6 @@ Tally tally(const Buffers& in, const Batch& batch) {
           progress(in, batch),
           in.line<double>("budgets"),
           in.line<double>("returns"),
-          in.line<double>("lengths"),
           in.block<double>("log", {any, 3}),
           in.length("log"),
           in.block<std::int64_t>("logged", {1})};

@@ -108,10 +108,10 @@ def test_an_overflowing_step_is_not_taken():
 
 def test_what_needs_an_episode_to_end_refuses_a_task_with_no_end():
     endless = pg.FiniteMDP([[[1], [1]]], [[0, 1]])
-    with pytest.raises(ValueError, match=r"Reinforce needs episodes that end.*max_episode_steps"):
-        pg.sweep(pg.Reinforce, endless, steps=10)
+    with pytest.raises(ValueError, match=r"ExactAscent needs episodes that end.*max_episode_steps"):
+        pg.sweep(pg.ExactAscent, endless, steps=10)
     with pytest.raises(ValueError, match="a budget in episodes needs episodes that end"):
         pg.train(pg.ActorCritic(1, 2), endless, episodes=1)
     assert (
-        pg.train(pg.Reinforce(1, 2), endless, 10, env_params={"max_episode_steps": 5}).steps == 10
+        pg.train(pg.ExactAscent(1, 2), endless, 10, env_params={"max_episode_steps": 5}).steps == 10
     )

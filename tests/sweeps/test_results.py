@@ -92,14 +92,25 @@ def test_a_grid_may_vary_the_model():
     ("lengths", "budget", "expected"),
     [
         ([1, 3, 10, 1], {"steps": 24, "bins": 6}, [2, 10, 10, 5.5, 1, 1]),
+        ([2, 2], {"steps": 12, "bins": 3}, [2, 2, 2]),
+        ([2, 2], {"steps": 16, "bins": 4}, [2, np.nan, np.nan, np.nan]),
+        ([2] * 30, {"steps": 100, "bins": 2}, [2, np.nan]),
+        ([300] + [2] * 100, {"steps": 1000, "bins": 4}, [300, 500 / 101, np.nan, np.nan]),
         ([30], {"steps": 8, "bins": 2}, [np.nan, np.nan]),
         ([1, 3, 10, 1, 7], {"episodes": 5, "bins": 2}, [2, 6]),
     ],
 )
-def test_a_return_is_never_partial(lengths, budget, expected):
+def test_a_return_is_never_partial_or_out_of_date(lengths, budget, expected):
     results = pg.sweep(pg.ActorCritic, Scripted, env_params={"lengths": lengths}, seeds=1, **budget)
     assert_array_equal(results["episode_return"][0], expected)
     assert (results["reward"] == 1).all()
+
+
+@pytest.mark.parametrize("env", ["softpg/CartPole-v0", "softpg/MountainCar-v0", "FrozenLake-v1"])
+@pytest.mark.parametrize("steps", [2000, 20_000])
+def test_an_episode_that_is_simply_under_way_leaves_no_gap(env, steps):
+    results = pg.sweep(pg.Reinforce, env, seeds=100, steps=steps, bins=1000)
+    assert results["episode_return"].notnull().all()
 
 
 def test_final_value_is_exact_and_knows_of_the_swap():

@@ -189,7 +189,8 @@ struct Recall {
 };
 
 /// What a step of the environment gave each sample. A sample stops being `running` when its budget
-/// is spent or its learner has diverged. A job on this returns 1 if an active sample still runs.
+/// is spent, its learner has diverged or its episode has reached `most_steps` without an end.
+/// A job on this returns 1 if an active sample still runs.
 struct Progress {
   const double* rewards = nullptr;
   const bool* terminated = nullptr;
@@ -197,6 +198,11 @@ struct Progress {
   const bool* diverged = nullptr;
   bool count_episodes = false;  ///< The budget is in episodes, not steps.
   bool* running = nullptr;      ///< May be the batch's `active`.
+  double* lengths = nullptr;    ///< Of the episodes under way.
+  /// The longest of the recent episodes. It fades by `fading` per step, and at most 5% per episode.
+  double* longest = nullptr;
+  double fading = 0;
+  double most_steps = 0;
 };
 
 /// Sums a run into [samples, bins] curves.
@@ -237,9 +243,8 @@ struct Tally {
   Batch batch;
   Progress progress;
   double* budgets = nullptr;  ///< What each sample has left.
-  double* returns = nullptr;  ///< Of the episodes under way, like the next.
-  double* lengths = nullptr;
-  double* log = nullptr;  ///< [capacity, 3]
+  double* returns = nullptr;  ///< Of the episodes under way.
+  double* log = nullptr;      ///< [capacity, 3]
   Size capacity = 0;
   std::int64_t* logged = nullptr;  ///< The number of rows in use.
 };

@@ -89,6 +89,7 @@ struct Step {
   Live counted;
   Live ended = counted & (lanes.load(progress.terminated) | lanes.load(progress.truncated));
   Doubles reward = zero_unless(counted, lanes.load(progress.rewards));
+  Doubles length = lanes.load(progress.lengths) + zero_unless(counted, Doubles(1));
 
   Step(const Batch& batch, const Progress& given, L at, Live live)
       : progress(given),
@@ -96,8 +97,17 @@ struct Step {
         active(live),
         counted(live & ~per_learner(batch, at, given.diverged)) {}
   Live spends() const { return progress.count_episodes ? ended : counted; }
+  void note_ends() const {
+    const Doubles kept =
+        xsimd::max(fma(length, Doubles(-progress.fading), Doubles(1)), Doubles(0.95));
+    const Doubles longest = lanes.load(progress.longest);
+    lanes.store(progress.longest, select(ended, xsimd::max(length, longest * kept), longest));
+  }
   Size finish(Live finished) const {
-    const Live running = counted & ~finished;
+    if (xsimd::any(ended)) note_ends();
+    const Doubles open = zero_unless(~ended, length);
+    lanes.store(progress.lengths, open);
+    const Live running = counted & ~finished & (open < Doubles(progress.most_steps));
     if (xsimd::any(active & ~running)) lanes.update(progress.running, active, running);
     return xsimd::any(running);
   }
@@ -125,16 +135,14 @@ Size tally(const Tally& job) {
       job.batch.active, 0, job.batch.samples, [job]<class L>(L lanes, Live live) {
         const Step<L> step(job.batch, job.progress, lanes, live);
         const Doubles returns = lanes.load(job.returns) + step.reward;
-        const Doubles lengths = lanes.load(job.lengths) + zero_unless(step.counted, Doubles(1));
         const Doubles budgets = lanes.load(job.budgets) - zero_unless(step.spends(), Doubles(1));
         each_set(step.ended, [&](Size lane) {
           double* row = job.log + 3 * (*job.logged)++;
           row[0] = static_cast<double>(lanes.start + lane);
           row[1] = returns.get(lane);
-          row[2] = lengths.get(lane);
+          row[2] = step.length.get(lane);
         });
         lanes.store(job.returns, zero_unless(~step.ended, returns));
-        lanes.store(job.lengths, zero_unless(~step.ended, lengths));
         lanes.store(job.budgets, budgets);
         return step.finish(budgets <= Doubles(0));
       });

@@ -15,6 +15,7 @@ from softpg.models import Tabular
 # A past step may be dropped from a trace once its eligibility is this low, or it is this far back.
 _FADED = 1e-4
 _LONGEST_TRACE = 10_000
+_START_VALUE_RATE = 0.1
 
 
 class _Online(Track):
@@ -23,12 +24,38 @@ class _Online(Track):
         directions = lanes.lines(population.choices + 1, copies)
         update = lanes.in_turn(
             self.error_meter(directions[-1]),
+            self._restarter(directions[-1]),
             self._averager(directions[-1]),
             self._updater(directions),
             self.age_weights,
         )
         look_and_update = lanes.in_turn(self.later_reader(), update)
         self.learn = lambda events: look_and_update() if events & SOME_UNTERMINATED else update()
+
+    def _restarter(self, errors: Array) -> Kernel:
+        """Under an average reward, what follows termination is the next episode's start.
+
+        That has not been seen yet, so the mean value of the latest starts stands in for it.
+        """
+        population, exchange = self.population, self.exchange
+        owners = self.batch.per_sample(np.arange(population.size))
+        restarts, start_value = population.restarts, population.start_value
+
+        def update() -> None:
+            if not (np.count_nonzero(restarts) or np.count_nonzero(exchange.terminated)):
+                return
+            terminated = exchange.active & exchange.terminated
+            np.add(errors, start_value[owners], out=errors, where=terminated)
+            restarts[owners[terminated]] = True
+            live = exchange.active & restarts[owners]
+            starts = live & ~self.underway
+            gaps = np.where(starts, self.now.values - start_value[owners], 0)
+            if self.batch.owners is not None:
+                gaps = gaps.sum(keepdims=True) / max(1, np.count_nonzero(starts))
+            start_value[:] += _START_VALUE_RATE * gaps
+            np.copyto(self.underway, ~(terminated | exchange.truncated), where=live)
+
+        return update if population.options["average_reward"] else lanes.nothing
 
     def _averager(self, errors: Array) -> Kernel:
         """The average reward moves along δ per mean step length, so time may be in any unit."""
@@ -113,6 +140,7 @@ class ActorCritic(Agent):
     Args:
         lam: The decay of accumulating eligibility traces, for actor and critic alike.
         average_reward: For tasks that never end: δ = r - r̄ + v(s′) - v(s), with no discount.
+            After termination, the task goes on from the next episode's start.
         reward_lr: The step size of the average reward r̄.
     """
 

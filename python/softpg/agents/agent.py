@@ -213,6 +213,8 @@ class Agent(abc.ABC):
         else:
             action = desk.act(observation, mask, active, False)
         desks.open[key] = desk
+        if key is not None and (desks.resting or desks.retired):
+            desks.wake(key)
         return action + self._first_action
 
     def observe(
@@ -250,11 +252,15 @@ class Agent(abc.ABC):
         )
         # In a population, other learners may still hold decisions from before a keyed one.
         desks.overlapping = key is not None or (stale and self.learners is not None)
-        if key is not None and desk.is_done():
-            desks.close(key)
+        if key is not None and desk.is_idle():
+            if desk.track.remembers:
+                desks.rest(key, not self._frozen)
+            else:
+                desks.close(key)
 
     def forget(self, key: Hashable = None) -> None:
         """Drops a key's decision and episode under way, whose outcome will never come."""
+        self.desks.retired.pop(key, None)
         if key in self.desks.open:
             self.desks.open[key].clear()
             self.desks.close(key)

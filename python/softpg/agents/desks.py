@@ -48,20 +48,20 @@ class Desk(abc.ABC):
                 f"key {key!r} names a decision that is still waiting for its observe"
             )
 
-    def is_done(self) -> bool:
-        """Whether the desk holds nothing, and may serve another key."""
-        return not (any(self.waiting.data) or self.track.remembers)
+    def is_idle(self) -> bool:
+        return not any(self.waiting.data)
 
     def clear(self) -> None:
         self.waiting[:] = IDLE
         self.track.abandon(np.ones(len(self.waiting), bool))
 
     def state(self) -> dict[str, Array]:
-        """What a decision under way consists of."""
+        """What a decision or an episode under way consists of."""
         track, exchange = self.track, self.exchange
         inputs = {"observations": exchange.observations, "mask": exchange.mask}
         made = {"reals": track.now.reals, "integers": track.now.integers, "entropy": track.entropy}
-        return {"waiting": self.waiting, **inputs, **made}
+        episode = {"reached": exchange.reached, "underway": track.underway}
+        return {"waiting": self.waiting, **inputs, **made, **episode}
 
     def _active(self, active: Any) -> Array:
         raise TypeError("active is for a population, but this agent was made without learners=")

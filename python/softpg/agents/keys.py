@@ -1,5 +1,6 @@
 """A desk for each key that has a decision or an episode under way."""
 
+from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any, Protocol
 
@@ -8,6 +9,10 @@ import numpy as np
 from softpg.agents.desks import IDLE, Desk, PopulationDesk, SingleDesk
 from softpg.agents.population import Population
 from softpg.agents.track import Track
+
+# Keys between two steps of an episode. Beyond this many, the oldest is taken never to come back.
+MOST_RESTING = 1000
+_MOST_RETIRED = 10_000
 
 
 class Owner(Protocol):
@@ -22,6 +27,11 @@ class Desks:
         self.open: dict[Hashable, Desk] = {}
         self.overlapping = False
         """Whether a keyed decision may have changed the weights since the unkeyed one was made."""
+        self.resting: OrderedDict[Hashable, None] = OrderedDict()
+        """The open keys with no decision waiting, in the order of ``open``."""
+        self.retired: OrderedDict[Hashable, None] = OrderedDict()
+        """The latest keys that were closed for want of room. Each that comes back adds room."""
+        self.room = MOST_RESTING
         self._spare: list[Desk] = []
 
     def spare(self, agent: Owner) -> Desk:
@@ -41,6 +51,30 @@ class Desks:
             self._spare.append(other)
         return action
 
+    def wake(self, key: Hashable) -> None:
+        """Notes that a key has a decision waiting."""
+        self.resting.pop(key, None)
+        if key in self.retired:
+            del self.retired[key]
+            self.room += 1
+
+    def rest(self, key: Hashable, learning: bool) -> None:
+        """Keeps a key's episode for its next step, and ends the oldest if there are too many."""
+        self.open[key] = self.open.pop(key)
+        self.resting[key] = None
+        self.resting.move_to_end(key)
+        if len(self.resting) <= self.room:
+            return
+        oldest = next(iter(self.resting))
+        desk = self.open[oldest]
+        desk.track.cut(np.full(len(desk.waiting), learning))
+        desk.clear()
+        self.close(oldest)
+        self.retired[oldest] = None
+        if len(self.retired) > _MOST_RETIRED:
+            self.retired.popitem(last=False)
+
     def close(self, key: Hashable) -> None:
         """Making a desk costs a hundred steps, so it is kept for the next key."""
+        self.resting.pop(key, None)
         self._spare.append(self.open.pop(key))

@@ -53,6 +53,10 @@ class Population:
         self.critic = self._critic(options["critic"])
         self.average_reward = lanes.line(size)
         self.mean_elapsed = lanes.line(size, fill=1)
+        self.restarts = lanes.line(size, bool)
+        """Which learners of an average reward have seen an episode terminate."""
+        self.start_value = lanes.line(size, fill=self._first_values())
+        """Their running mean of the value of an episode's first state."""
         self.discount = np.ones(size) if options.get("average_reward") else self.numbers["gamma"]
         """Per unit of time."""
         self.shared: dict[int, Any] = {}
@@ -68,6 +72,7 @@ class Population:
         random = {"streams": self.streams, "nursery": self.nursery, "dice": self.dice.words}
         options = {f"option.{name}": values for name, values in self.numbers.items()}
         averages = {"average_reward": self.average_reward, "mean_elapsed": self.mean_elapsed}
+        averages |= {"restarts": self.restarts, "start_value": self.start_value}
         return {**options, **random, **averages, **self.weights.state()}
 
     def per_learner_arrays(self) -> list[Array]:
@@ -80,6 +85,9 @@ class Population:
         array = checks.reals(name, value, *RANGES[name])
         return lanes.line(self.size, fill=checks.stretched(name, array, (self.size,)))
 
+    def _first_values(self) -> Array:
+        return self.numbers["critic_init"] * (self.options["critic"] is not None)
+
     def _weights(self, model: Model) -> Weights:
         logits = checks.reals("logits_init", self.options["logits_init"], -1e300, 1e300)
         logits = checks.stretched("logits_init", logits, (self.size, self.choices))
@@ -87,7 +95,7 @@ class Population:
         if (power := self.options["escort"]) is not None:
             checks.reals("logits_init / escort", logits / power, -700, 700)
             logits = escort.first_outputs(logits, power)
-        values = self.numbers["critic_init"] * (self.options["critic"] is not None)
+        values = self._first_values()
         adam = self.options["optimizer"] == "adam"
         weights = model.weights(self.coder, np.column_stack([logits, values]), adam, self.dice)
         return weights if power is None else escort.Escort(weights, power)

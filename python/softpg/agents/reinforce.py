@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
+
 from softpg import checks, critics, lanes
 from softpg.agents.agent import Agent
 from softpg.agents.population import Population
@@ -9,6 +11,10 @@ from softpg.agents.track import SOME_ENDED, SOME_TRUNCATED, Track
 from softpg.agents.trajectories import Trajectories
 from softpg.lanes import Array, Kernel
 from softpg.models import Samples
+
+# An episode is cut once it is long and γ^t has faded, or once it is very long.
+_LONG, _FADED, _VERY_LONG = 1000, 1e-4, 10_000
+_STEPS_AT_ONCE = 2**15
 
 
 class _Episodic(Track):
@@ -20,24 +26,81 @@ class _Episodic(Track):
         # A time limit is not the end of the task, so the critic stands in for the rest.
         self.later.batch = self.batch._replace(active=self.exchange.truncated)
         self._read_tails = self.later_reader()
+        self.age_weights = self._ager()  # Cuts need γ^t, whether or not updates do.
+        self._ran_long = lanes.line(copies, bool)
         self._bind(1)
 
     def learn(self, events: int) -> None:
         trajectories = self.trajectories
         if self._storage is not trajectories.reals:
             self._bind(len(self._room.sums))
-        if self._store() == trajectories.capacity:
+        longest = self._store()
+        if longest == trajectories.capacity:
             trajectories.grow()
             self._bind(len(self._room.sums))
-        if not events & SOME_ENDED:
+        if events & SOME_ENDED:
+            if events & SOME_TRUNCATED:
+                self._read_tails()
+            self._age_and_update()
+            if self._recalled[0] < 0:
+                self._bind(-2 * self._recalled[0])
+                self._update()
+        else:
             self.age_weights()
+        if longest >= _LONG:
+            due = trajectories.lengths >= np.where(self.now.weights < _FADED, _LONG, _VERY_LONG)
+            if np.count_nonzero(due):
+                self._ran_long |= due
+                self.cut(due & self.exchange.active)
+
+    def cut(self, samples: Array) -> None:
+        self._cut(samples, self.exchange.reached, np.zeros_like(samples))
+
+    def stop(self, samples: Array) -> None:
+        self._cut(samples, self.exchange.observations, self._ran_long)
+
+    def per_sample(self) -> list[Array]:
+        return [*super().per_sample(), self._ran_long]
+
+    def bytes_for(self, episode_steps: float) -> int:
+        return super().bytes_for(min(episode_steps, _VERY_LONG))
+
+    def _cut(self, samples: Array, reached: Array, ran_long: Array) -> None:
+        """Learns as if these episodes were truncated at ``reached``. What follows starts afresh."""
+        population, lengths = self.population, self.trajectories.lengths
+        if not len(chosen := np.flatnonzero(samples & (lengths > 0))):
             return
-        if events & SOME_TRUNCATED:
-            self._read_tails()
-        self._age_and_update()
-        if self._recalled[0] < 0:
-            self._bind(-2 * self._recalled[0])
-            self._update()
+        owners = self.batch.per_sample(np.arange(population.size))[chosen]
+        tails, terminated = np.zeros(len(samples)), np.zeros(len(samples), bool)
+        tails[chosen] = population.outputs_at(reached.T[chosen], owners).values
+        centred = (ran_long | (lengths >= _LONG // 2)) & (population.critic.rates is not None)
+        firsts = np.flatnonzero(np.diff(lengths[chosen].cumsum() // _STEPS_AT_ONCE)) + 1
+        for part in np.split(chosen, firsts):
+            mask, sizes = np.zeros(len(samples), bool), lengths[part]
+            mask[part] = True
+            steps, to_go = self.trajectories.recall(
+                mask, terminated=terminated, truncated=mask, tails=tails
+            )
+            self._update_cut(steps, to_go, sizes, centred[part])
+        self.now.weights[chosen] = 1
+
+    def _update_cut(self, steps: Samples, to_go: Array, sizes: Array, centred: Array) -> None:
+        """Until the critic has seen many cuts, it misjudges the reward per step, and a long stretch
+        sums that error into a push that saturates the policy at random. So the rewards are shifted
+        until δ averages 0. The whole return is unknown here, so γ^t·G_t stands in for it.
+        """
+        population = self.population
+        directions = lanes.unfilled_lines(*steps.outputs.shape)
+        critics.monte_carlo(steps, to_go, directions[-1])()
+        for end, size in zip(sizes.cumsum()[centred], sizes[centred], strict=True):
+            errors = directions[-1, end - size : end]
+            steps_ahead = steps.weights[end - size : end].cumsum()[::-1]  # Discounted.
+            errors -= steps_ahead * (errors.sum() / steps_ahead.sum())
+        weighted = self.weighted or population.options["returns"] == "episode"
+        weights = steps.weights if weighted else None
+        population.estimators.estimator(steps, directions[-1], directions[:-1], weights, weights)()
+        self.ascender(steps, directions)()
+        population.critic.fitter(steps, to_go)()
 
     def _bind(self, steps: int) -> None:
         """Binds to the trajectories' present storage, with room to learn from this many steps."""
@@ -78,6 +141,9 @@ class Reinforce(Agent):
     G_t is the reward-to-go. With ``returns="episode"`` it is the whole return G_0, which carries
     that weight already. Every step's gradient uses the policy and critic that chose it; the critic
     then moves toward each reward-to-go in time order. ``Agent`` describes the other options.
+
+    An episode that goes on is learned from in stretches of 1,000 to 10,000 steps, and when training
+    stops, with the critic standing in for the rest.
     """
 
     step_sizes: ClassVar = {
@@ -95,7 +161,6 @@ class Reinforce(Agent):
         },
     }
     own_options: ClassVar = {"returns": "to_go"}
-    waits_for_episodes = True
 
     def new_track(self, copies: int) -> Track:
         return _Episodic(self.population, copies)

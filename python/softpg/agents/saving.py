@@ -10,6 +10,8 @@ from softpg.storage import archives, descriptions
 if TYPE_CHECKING:
     from softpg.agents.agent import Agent
 
+_KEY_LISTS = ("keys", "retired")
+
 
 def _placeholder(function: Any) -> dict[str, str]:
     if not callable(function):
@@ -23,7 +25,8 @@ def save(agent: "Agent", path: str | os.PathLike[str], kinds: dict[str, "type[Ag
             f"only softpg's own agents can be saved, got a {type(agent).__name__}: pickle it"
         )
     description, arrays = snapshots.take(agent)
-    description["keys"] = [*map(descriptions.describe_key, description["keys"])]
+    for name in _KEY_LISTS:
+        description[name] = [*map(descriptions.describe_key, description[name])]
     plain = json.loads(json.dumps(description, default=_placeholder))
     archives.write(path, {"agent": type(agent).__name__, **plain}, arrays)
 
@@ -54,7 +57,8 @@ def load(
             holders[name][name] = function
     handed = " and ".join(wanted)
     with archives.blaming(path, f"was saved with another {handed} than this, or " * bool(handed)):
-        description["keys"] = [*map(descriptions.build_key, description["keys"])]
+        for name in description.keys() & _KEY_LISTS:
+            description[name] = [*map(descriptions.build_key, description[name])]
         return snapshots.restore(kinds[description["agent"]], description, arrays)
 
 

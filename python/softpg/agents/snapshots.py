@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from softpg import checks
+from softpg.agents.keys import Desks
 from softpg.agents.population import RANGES
 from softpg.agents.trajectories import Trajectories
 from softpg.critics import ExactCritic
@@ -20,6 +21,8 @@ Arrays = dict[str, Array]
 
 # These only set the start, which the arrays then overwrite.
 _SUPERSEDED = ("seed", "logits_init", "mdp")
+# Not every file of format 1 has these.
+_OPTIONAL = ("restarts", "start_value", "reached", "underway")
 
 
 def _under(prefix: str, arrays: Arrays) -> Arrays:
@@ -68,6 +71,8 @@ def take(agent: "Agent") -> tuple[dict[str, Any], Arrays]:
         "frozen": bool(agent.frozen),
         "overlapping": agent.desks.overlapping,
         "keys": list(agent.desks.open),
+        "retired": list(agent.desks.retired),
+        "room": agent.desks.room,
         "masked": [desk.exchange.masked for desk in agent.desks.open.values()],
         "rollouts": list(population.shared),
     }
@@ -104,9 +109,19 @@ def restore(kind: "type[Agent]", description: dict[str, Any], arrays: Arrays) ->
         desk.exchange.masked = bool(masked)
     _check_decisions(agent, arrays)
     for name, buffer in _buffers(agent).items():
+        if name not in arrays and name.endswith(_OPTIONAL):
+            continue
         if (arrays[name].shape, arrays[name].dtype) != (buffer.shape, buffer.dtype):
             raise ValueError(f"{name} does not fit the agent")
         buffer[...] = arrays[name]
     for name, trajectories in _trajectories(agent):
         trajectories.fill(_from_under(name, arrays))
+    _restore_keys(agent.desks, description)
     return agent
+
+
+def _restore_keys(desks: Desks, description: dict[str, Any]) -> None:
+    desks.room = checks.whole("room", description.get("room", desks.room))
+    desks.retired.update(dict.fromkeys(description.get("retired", ())))
+    idle = (key for key, desk in desks.open.items() if key is not None and desk.is_idle())
+    desks.resting.update(dict.fromkeys(idle))

@@ -1,5 +1,6 @@
 """A track is a batch of ongoing episodes: their buffers, and the steps bound to those."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -43,6 +44,9 @@ class Track:
     trajectories: Trajectories | None = None
     """The steps of the episodes under way, if the algorithm keeps them."""
 
+    most_episode_steps: float = math.inf
+    """The length at which a recorder gives up on an episode, and stops its run."""
+
     def __init__(self, population: Population, copies: int) -> None:
         self.population = population
         shared = copies != population.size
@@ -59,6 +63,9 @@ class Track:
         """The policy's entropy is entropy + log(1 + rests). If rewards need it, rests are 0."""
         self.discounts = lanes.line(copies, fill=batch.per_sample(population.discount))
         self.elapsed = lanes.line(copies, fill=1)
+        self.underway = lanes.line(copies, bool)
+        """Which episodes are past their first step, if the algorithm needs to know."""
+        self._averages = bool(population.options.get("average_reward"))
         self.weighted: bool = population.options["discount_updates"]
 
         self.encode = population.coder.encoder(now, exchange.observations)
@@ -74,7 +81,7 @@ class Track:
         population, given = self.population, self.exchange.rewards
         shaped = population.options["entropy_in_reward"]
         strength = population.numbers["entropy"] if shaped else np.zeros(population.size)
-        if not (strength.any() or population.options.get("average_reward")):
+        if not (strength.any() or self._averages):
             return given, lanes.nothing
         rewards, strength = lanes.line(len(given)), self.batch.per_sample(strength)
 
@@ -134,9 +141,16 @@ class Track:
         """Prepares to learn from a decision after others may have been made and learned from."""
         self.read()
 
+    def cut(self, samples: Array) -> None:
+        """Learns what is still to be learned from these episodes, as far as ``exchange.reached``."""
+
+    def stop(self, samples: Array) -> None:
+        """The same when these samples' budgets are spent, as far as ``exchange.observations``."""
+
     def abandon(self, samples: Array) -> None:
         """Forgets the episodes under way in these samples, given as a mask."""
         self.now.weights[samples] = 1
+        self.underway[samples] = False
         if self.trajectories is not None:
             self.trajectories.lengths[samples] = 0
 
@@ -149,6 +163,7 @@ class Track:
             exchange.mask.T,
             self.now.weights,
             self.discounts,
+            self.underway,
         ]
 
     def bytes_for(self, episode_steps: float) -> int:
@@ -158,6 +173,8 @@ class Track:
     @property
     def remembers(self) -> bool:
         """Whether an episode under way has left something here that later steps need."""
+        if self._averages and self.underway.any():
+            return True
         if self.trajectories is not None:
             return bool(self.trajectories.lengths.any())
         return self.weighted and bool((self.now.weights != 1).any())

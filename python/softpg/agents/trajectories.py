@@ -156,8 +156,8 @@ class Trajectories:
             **ends,
         )
 
-    def recall(self, chosen: Array) -> tuple[Samples, Array]:
+    def recall(self, chosen: Array, **ends: Array) -> tuple[Samples, Array]:
         """The trajectories that a mask chooses, end to end, and their sums."""
         room = self.room_for(int(self.lengths[chosen].sum()))
-        self.recaller(self._now.batch._replace(active=chosen, used=None), room)()
+        self.recaller(self._now.batch._replace(active=chosen, used=None), room, **ends)()
         return room.steps, room.sums

@@ -41,8 +41,14 @@ def run(options: argparse.Namespace) -> None:
     if options.save is not None:
         agent.save(options.save)
     agent.frozen = True
-    returns = train(agent, options.env, max(1000, steps // 10)).returns
-    if len(returns):
+    trial = train(agent, options.env, max(1000, steps // 10))
+    returns = trial.returns
+    if len(returns) and trial.stuck:
+        print(
+            f"The final policy finished {len(returns):,} episodes, and then was stuck in one for "
+            f"{trial.steps - trial.lengths.sum():,} steps."
+        )
+    elif len(returns):
         print(
             f"Mean return of the final policy: {returns.mean():.4g}, over {len(returns):,} episodes"
         )

@@ -1,16 +1,19 @@
 """The rollout loop, which ``train`` and sweeps share."""
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import gymnasium
 import numpy as np
 
-from softpg import checks, streams
+from softpg import checks, lanes, streams
 from softpg.agents import Agent
 from softpg.agents.track import Track
 from softpg.lanes import Kernel
-from softpg.rollout.sources import Source
+from softpg.rollout.endings import MOST_EPISODE_STEPS
+from softpg.rollout.sources import NativeSource, Source
 
 _SECONDS_PER_TICK = 0.05
 
@@ -50,10 +53,32 @@ def begin(agent: Agent, source: Source, budget: Budget) -> Track:
             raise ValueError('critic="exact" needs a finite MDP, and env is not known to be one')
         agent.attach(mdp, source.swapped)
     track = agent.new_track(source.copies)
+    if counts_episodes and not _has_time_limit(source):
+        track.most_episode_steps = MOST_EPISODE_STEPS
     source.start(
         track.exchange, streams.spawn(population.nursery, source.copies // population.size)
     )
     return track
+
+
+def _has_time_limit(source: Source) -> bool:
+    if isinstance(source, NativeSource):
+        return source.task.max_episode_steps < np.inf
+    return all(map(_declares_time_limit, source._singles or source._envs))  # type: ignore[attr-defined]
+
+
+def _declares_time_limit(env: object) -> bool:
+    while isinstance(env, gymnasium.Wrapper) and not isinstance(env, gymnasium.wrappers.TimeLimit):
+        env = env.env
+    limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+    return isinstance(env, gymnasium.wrappers.TimeLimit) or (limit or 0) > 0
+
+
+@contextlib.contextmanager
+def _training(track: Track) -> Iterator[None]:
+    # A diverged learner is flagged, not warned about.
+    with np.errstate(all="ignore"), track.population.weights.training():
+        yield
 
 
 def run(
@@ -65,14 +90,19 @@ def run(
     learning: bool = True,
     longest_run: int = 2**30,
 ) -> None:
-    """Steps until no copy is running. ``tick`` is called every so often, and at the end."""
+    """Steps until no copy is running, and learns from the episodes that this leaves unfinished.
+
+    ``tick`` is called every so often, and after the last step.
+    """
     decide, step, prepare, running = track.decide, source.step, source.prepare, source.running
     learn = track.learn if learning else id
+    stop: Kernel = (lambda: track.stop(~running)) if learning else lanes.nothing
+    if prepare is not None:  # Such a source steps finished copies too, and loses their place.
+        prepare = lanes.in_turn(stop, prepare)
     steps = 1
     while running.any():
         started = time.perf_counter()
-        # A diverged learner is flagged, not warned about.
-        with np.errstate(all="ignore"), track.population.weights.training():
+        with _training(track):
             for _ in range(steps):
                 if prepare is not None:
                     prepare()
@@ -83,3 +113,5 @@ def run(
         tick()
         quick = time.perf_counter() - started < _SECONDS_PER_TICK
         steps = min(longest_run, 4 * steps if quick else max(1, steps // 2))
+    with _training(track):
+        stop()

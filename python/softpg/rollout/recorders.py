@@ -1,16 +1,27 @@
 """What is kept of a run: every episode for ``train``, and binned curves for sweeps."""
 
+import math
+
 import numpy as np
 
 from softpg import _core, lanes
 from softpg.agents.track import Track
 from softpg.lanes import Array
+from softpg.rollout.endings import Endings
+from softpg.rollout.endings import RunawayEpisodeError as RunawayEpisodeError
 from softpg.rollout.loop import Budget
 
 
-def _progress(track: Track, running: Array, budget: Budget) -> dict[str, object]:
+def _endings(track: Track, budget: Budget) -> Endings:
+    copies = track.batch.samples
+    steps = budget.amount * track.population.size / copies if budget.unit == "step" else math.inf
+    return Endings(copies, steps, track.most_episode_steps)
+
+
+def _progress(track: Track, running: Array, budget: Budget, endings: Endings) -> dict[str, object]:
     return {
         **vars(track.exchange),
+        **endings.buffers,
         "diverged": track.population.weights.diverged,
         "count_episodes": budget.unit == "episode",
         "running": running,
@@ -32,14 +43,13 @@ class EpisodeLog:
         self._log = np.empty((self.longest_run * copies, 3))
         self._logged = np.zeros(1, np.int64)
         self._parts = [self._log[:0]]
-        self.lengths = lanes.line(copies)
+        self.endings = _endings(track, budget)
         self.record = _core.tally(
             budgets=self._budgets,
             returns=lanes.line(copies),
-            lengths=self.lengths,
             log=self._log,
             logged=self._logged,
-            **_progress(track, running, budget),
+            **_progress(track, running, budget, self.endings),
         )
 
     def collect(self) -> Array:
@@ -73,7 +83,8 @@ class Curves:
 
     def __init__(self, track: Track, running: Array, budget: Budget, curves: list[Array]) -> None:
         self._curves = curves
-        self._budget = budget.amount
+        self._budget = budget
+        self._endings = _endings(track, budget)
         self._running = running
         self._done = 0.0
         edges = bin_edges(budget.amount, curves[0].shape[1]).astype(np.float64)
@@ -91,25 +102,38 @@ class Curves:
             return_curves=curves[0],
             reward_curves=curves[1],
             entropy_curves=curves[2],
-            **_progress(track, running, budget),
+            **_progress(track, running, budget, self._endings),
         )
 
     def per_sample(self) -> list[Array]:
-        return [self._totals.T, self.places]
+        return [self._totals.T, self.places, *self._endings.per_sample()]
 
     def newly_done(self) -> float:
         """How many learners' worth of the budget has been spent since the last call."""
-        spent = self._totals[_core.RECORD_SPENT] / self._budget
+        spent = self._totals[_core.RECORD_SPENT] / self._budget.amount
         before, self._done = self._done, float(np.where(self._running, spent, 1).sum())
         return self._done - before
 
     def finish(self) -> None:
-        """Fills the bins that wait for an episode's end, and those after a learner diverged."""
+        """Fills the bins that wait for an episode's end, and those after a learner stopped early.
+
+        The former repeat the last return, unless the run is stuck and that is out of date.
+        """
         closed, empty = self._totals[_core.RECORD_BIN], self._totals[_core.RECORD_EMPTY_BINS]
         bins = np.arange(self._curves[0].shape[1])
-        rows = np.flatnonzero((empty > 0) | (closed < len(bins)))
-        last = self._totals[_core.RECORD_LAST_RETURN, rows, None]
-        waiting = bins >= (closed - empty)[rows, None]
-        self._curves[0][rows] = np.where(waiting, last, self._curves[0][rows])
+        stuck = self._endings.stuck()
+        last = np.where(stuck, np.nan, self._totals[_core.RECORD_LAST_RETURN])
+        if self._budget.unit == "step":
+            # A wide last bin may hold only returns from long before its end.
+            outdated = stuck & (self._endings.lengths > self._budget.amount / 20)
+            empty = np.maximum(empty, outdated & (closed == len(bins)))
+        samples = np.flatnonzero((empty > 0) | (closed < len(bins)))
+        rows = self.places[samples]
+        waiting = bins >= (closed - empty)[samples, None]
+        self._curves[0][rows] = np.where(waiting, last[samples, None], self._curves[0][rows])
         for curve in self._curves:
-            curve[rows] = np.where(bins >= closed[rows, None], np.nan, curve[rows])
+            curve[rows] = np.where(bins >= closed[samples, None], np.nan, curve[rows])
+
+    def check_endings(self) -> None:
+        """Raises ``RunawayEpisodeError`` if an episode that did not end has stopped some runs."""
+        self._endings.check(self.places)

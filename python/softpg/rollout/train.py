@@ -27,20 +27,27 @@ class History:
     """Each episode's steps, likewise."""
     steps: Any
     """The transitions taken, an unfinished episode's included: a number, or an array."""
+    stuck: Any = False
+    """Whether the unfinished episode has far outlasted the latest finished ones: a flag, or an array."""
 
     def mean_return(self, last: int = 100) -> Any:
-        """The mean return of the ``last`` episodes, which is NaN if none has finished."""
+        """The mean return of the ``last`` episodes. It is NaN if none finished, or if ``stuck``."""
         last = checks.whole("last", last)
 
         def mean(returns: Array) -> float:
             return float(returns[-last:].mean()) if len(returns) else np.nan
 
         if isinstance(self.returns, list):
-            return np.array([mean(returns) for returns in self.returns])
-        return mean(self.returns)
+            return np.where(self.stuck, np.nan, [mean(returns) for returns in self.returns])
+        return np.nan if self.stuck else mean(self.returns)
 
     def __repr__(self) -> str:
-        return f"History(steps={np.mean(self.steps):.0f}, mean_return={np.mean(self.mean_return()):.4g})"
+        parts = f"steps={np.mean(self.steps):.0f}, mean_return={np.mean(self.mean_return()):.4g}"
+        return (
+            f"History({parts}, stuck={np.count_nonzero(self.stuck)})"
+            if np.any(self.stuck)
+            else f"History({parts})"
+        )
 
 
 def train(
@@ -92,15 +99,19 @@ def train(
             RuntimeWarning,
             stacklevel=2,
         )
+    log.endings.check(track.batch.per_sample(np.arange(agent.population.size)))
     return _history(log, agent.learners)
 
 
 def _history(log: EpisodeLog, learners: int | None) -> History:
     copies, returns, lengths = log.episodes().T
     copies, lengths = copies.astype(np.int64), lengths.astype(np.int64)
-    steps = (np.bincount(copies, lengths, len(log.lengths)) + log.lengths).astype(np.int64)
+    unfinished, stuck = log.endings.lengths, log.endings.stuck()
+    steps = (np.bincount(copies, lengths, len(unfinished)) + unfinished).astype(np.int64)
     if learners is None:
-        return History(returns.copy(), lengths, int(steps.sum()))
+        return History(
+            returns.copy(), lengths, int(steps.sum()), bool(stuck.any() and stuck[steps > 0].all())
+        )
     order = np.argsort(copies, kind="stable")
     ends = np.bincount(copies, minlength=learners).cumsum()[:-1]
-    return History(np.split(returns[order], ends), np.split(lengths[order], ends), steps)
+    return History(np.split(returns[order], ends), np.split(lengths[order], ends), steps, stuck)
