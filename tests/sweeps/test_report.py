@@ -67,6 +67,41 @@ def test_diverged_runs_count_as_the_worst():
     assert study.summary()[["lr", "diverged", "diverged_in_grid"]].values.tolist() == [[1, 0, 2]]
 
 
+@pytest.mark.parametrize("metric", ["final_return", "mean_return"])
+def test_a_stuck_learner_ranks_below_a_working_one(metric):
+    results = pg.sweep(
+        pg.ActorCritic,
+        "softpg/MountainCar-v0",
+        grid={"estimator": ["reg", "alt"]},
+        params={"lr": 2, "gamma": 1},
+        env_params={"max_episode_steps": -1, "swap_actions_at": 100_000},
+        seeds=4,
+        steps=200_000,
+        bins=20,
+    )
+    study = Study(results, metric)
+    assert study.scores.sel(estimator="reg").max() < study.scores.sel(estimator="alt").min()
+    assert study.summary()[["diverged", "stuck"]].values.tolist() == [[0, 4], [0, 0]]
+    remarks = " ".join(study.remarks(study.summary()))
+    assert "stuck" in remarks
+    assert "diverged" not in remarks
+    reg, alt = pg.report.figures(study)["curves"].axes[0].lines
+    assert reg.get_label() == "reg (4 stuck)"
+    assert reg.get_ydata()[-1] < 10 * alt.get_ydata()[-1] < 0
+
+
+@pytest.mark.parametrize(
+    ("reward", "score", "stuck"), [(0, 0, True), (0.75, 2, True), (9, 36, False)]
+)
+def test_an_unfinished_episode_is_judged_by_what_it_earned(reward, score, stuck):
+    results = results_of(np.array([5.0, 2, 5]))
+    results = results.assign(reward=xarray.full_like(results["reward"], reward))
+    results["episode_return"][2, 6:] = np.nan
+    runs = Study(results).runs()
+    assert runs["final_return"].tolist() == [5, 2, score]
+    assert runs["stuck"].tolist() == [False, False, stuck]
+
+
 @pytest.mark.parametrize("metric", ["final_return", "mean_return", "mean_reward"])
 def test_metrics_are_the_same_when_read_in_pieces(monkeypatch, metric):
     results = pg.sweep(

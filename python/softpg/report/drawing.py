@@ -91,7 +91,7 @@ def label_cells(axis: Axis, key: str, values: Array, positions: Array | None = N
 
 
 def with_worst(runs: list[Array]) -> list[Array]:
-    """Curves in which a diverged run goes on at the lowest value of any, rather than dropping out."""
+    """Curves in which a failed run goes on at the lowest value of any, rather than dropping out."""
     lowest = min(np.where(np.isfinite(each), each, np.inf).min() for each in runs)
     return [
         np.where(np.isfinite(each), each, lowest if lowest < np.inf else np.nan) for each in runs

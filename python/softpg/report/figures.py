@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from softpg.lanes import Array
 from softpg.report import drawing
 from softpg.report.intervals import interval
+from softpg.report.stuck import earned
 from softpg.report.study import Entry, Place, Study
 
 _MOST_RUNS_DRAWN = 30
@@ -41,12 +42,23 @@ def _main_curve(study: Study) -> str:
 
 
 def _runs(study: Study, entries: list[Entry], name: str) -> list[Array]:
-    return drawing.with_worst([study.held_out(study.results[name], entry) for entry in entries])
+    runs = [study.held_out(study.results[name], entry) for entry in entries]
+    drawn = drawing.with_worst(runs)
+    if name != "episode_return":
+        return drawn
+    for entry, returns, curves in zip(entries, runs, drawn, strict=True):
+        rewards = study.held_out(study.results["reward"], entry)
+        total, thrived = (
+            x[:, None] for x in earned(returns, rewards, study.results[study.time].values)
+        )
+        np.copyto(curves, total, where=np.isnan(returns) & (thrived | (total < curves)))
+    return drawn
 
 
 def _title(study: Study, entry: Entry) -> str:
-    failed = study.held_out(study.failed, entry).sum()
-    notes = [study.describe(entry.best), f"{failed} diverged" if failed else ""]
+    failures = {"diverged": study.diverged, "stuck": study.stuck}
+    counts = {name: study.held_out(runs, entry).sum() for name, runs in failures.items()}
+    notes = [study.describe(entry.best), *(f"{n} {name}" for name, n in counts.items() if n)]
     return f"{entry.name} ({'; '.join(filter(None, notes))})" if any(notes) else entry.name
 
 

@@ -23,12 +23,13 @@ _MOST_CONDITIONS_DRAWN = 24
 
 _CAPTIONS = {
     "curves": "Each best setting on its scoring seeds: the mean, with a pointwise 95% interval. "
-    "A diverged run goes on at the lowest value in the panel.",
+    "A diverged or stuck run goes on at the lowest value in the panel, or at what its unfinished "
+    "episode earned if that is lower, or is more than its finished ones did.",
     "runs": "Up to 30 single runs of each best setting, with the median (black) and the middle 80% "
     "of all its scoring seeds.",
     "sensitivity": "The score on all seeds as one option varies, with the others at their best. "
-    "A cross marks a setting at which some runs diverged.",
-    "heat_maps": "The mean score on all seeds. A red number counts diverged runs.",
+    "A cross marks a setting at which some runs diverged or were stuck.",
+    "heat_maps": "The mean score on all seeds. A red number counts diverged and stuck runs.",
     "differences": "Differences between best settings on the same seed (grey), and their mean with "
     "its 95% interval. The intervals are not corrected for the number of pairs.",
 }

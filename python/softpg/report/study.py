@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import xarray
 from softpg import checks
 from softpg.lanes import Array
 from softpg.report.intervals import interval
+from softpg.report.stuck import earned
 from softpg.sweeps import load_results
 
 METRICS = {
@@ -60,8 +61,9 @@ class Study:
         tune: The keys whose best values are chosen for each contender. By default, the step sizes
             and other numeric options of the algorithm. Every other key is a condition.
 
-    Alternate seeds choose the best setting, and the rest score it. A run that diverged counts as
-    the worst that any run scored under its condition, and a setting with more such runs ranks lower.
+    Alternate seeds choose the best setting, and the rest score it. A run that diverged, or was
+    stuck in an episode, counts as the worst that any run scored under its condition, and a setting
+    with more such runs ranks lower. A stuck run counts as lower still if it earned less than that.
     """
 
     def __init__(
@@ -120,29 +122,42 @@ class Study:
             )
 
     def _score(self) -> None:
-        results = self.results
+        self.diverged = self.results["diverged"].compute()
+        raw, sound = self._measure()
+        self.stuck = ~(sound | self.diverged)
+        self.failed = self.diverged | self.stuck
+        scores = raw.where(~self.failed)
+        # A stuck run's own score counts only where it is lower still.
+        scores = scores.fillna(raw.where(self.stuck & (raw < self._worst(scores))))
+        self.scores = scores.fillna(self._worst(scores)).rename(self.metric)
+        """The score of every run."""
+
+    def _worst(self, scores: xarray.DataArray) -> xarray.DataArray:
+        worst = scores.fillna(np.inf).min([k for k in scores.dims if k not in self.conditions])
+        return worst.where(np.isfinite(worst))
+
+    def _measure(self) -> tuple[xarray.DataArray, xarray.DataArray]:
+        """Each run's metric, and whether that can be taken as it is."""
+        results, dims = self.results, self.diverged.dims
         if self.metric == "final_value":
             raw = results["final_value"].compute()
-        else:
-            curves = results["reward" if self.metric == "mean_reward" else "episode_return"]
-            if self.metric == "final_return":
-                curves = curves.isel(
-                    {self.time: slice(-max(1, results.sizes[self.time] // 10), None)}
-                )
-            raw = results["diverged"].copy(
-                data=_time_mean(curves.transpose(*results["diverged"].dims, ...))
-            )
-        self.failed = results["diverged"].compute() | ~np.isfinite(raw)
-        if unscored := int((self.failed & ~results["diverged"]).sum()):
-            self.notices.append(
-                f"{unscored:,} runs did not diverge but have no {self.metric}, as no episode "
-                "ended. They are treated and counted as diverged. Use more steps or, for a task "
-                'that never ends, the metric "mean_reward".'
-            )
-        sound = raw.where(~self.failed)
-        worst = sound.fillna(np.inf).min([key for key in raw.dims if key not in self.conditions])
-        self.scores = sound.fillna(worst.where(np.isfinite(worst))).rename(self.metric)
-        """The score of every run."""
+            return raw.where(np.isfinite(raw)), xarray.DataArray(np.isfinite(raw))
+        curves = results[["episode_return", "reward"]].transpose(*dims, ...)
+        raw, sound = (self.diverged.copy(data=x) for x in _in_pieces(self._time_mean, curves))
+        return raw.where(np.isfinite(raw)), sound.astype(bool)
+
+    def _time_mean(self, curves: xarray.Dataset) -> Array:
+        """Stacks the metric and whether it is sound. What was earned stands in for a missing return."""
+        whole = curves["reward" if self.metric == "mean_reward" else "episode_return"].values
+        bins = whole.shape[-1]
+        scored = whole[..., -max(1, bins // 10) :] if self.metric == "final_return" else whole
+        mean = scored.mean(axis=-1)
+        sound = np.isfinite(mean)
+        if self.metric != "mean_reward" and not sound.all():
+            total, thrived = earned(whole, curves["reward"].values, curves[self.time].values)
+            mean = np.where(np.isnan(scored), total[..., None], scored).mean(axis=-1)
+            sound |= thrived
+        return np.stack([mean, sound])
 
     def places(self, keys: Sequence[str]) -> Iterator[Place]:
         for indices in np.ndindex(*(self.results.sizes[key] for key in keys)):
@@ -210,8 +225,9 @@ class Study:
             )
             | {
                 "seeds": len(self.scoring_seeds),
-                "diverged": int(self.held_out(self.failed, entry).sum()),
-                "diverged_in_grid": int(self.failed.isel(entry.place).sum()),
+                "diverged": int(self.held_out(self.diverged, entry).sum()),
+                "diverged_in_grid": int(self.diverged.isel(entry.place).sum()),
+                "stuck": int(self.held_out(self.stuck, entry).sum()),
                 "on_edge": ", ".join(self.edges(entry)),
             }
             for condition in self.places(self.conditions)
@@ -238,7 +254,9 @@ class Study:
 
     def runs(self) -> pandas.DataFrame:
         """One row per run, with its score."""
-        table = xarray.Dataset({self.metric: self.scores, "diverged": self.failed})
+        table = xarray.Dataset(
+            {self.metric: self.scores, "diverged": self.diverged, "stuck": self.stuck}
+        )
         return table.to_dataframe([*self.keys, "seed"]).reset_index()
 
     def remarks(self, summary: pandas.DataFrame) -> list[str]:
@@ -249,10 +267,17 @@ class Study:
                 f"{len(self.choosing_seeds):,} seeds chose each setting, and the other "
                 f"{len(self.scoring_seeds):,} scored it."
             )
-        if failed := int(self.failed.sum()):
+        if diverged := int(self.diverged.sum()):
             remarks.append(
-                f"{failed:,} of {self.failed.size:,} runs diverged. Each counts as the worst score "
+                f"{diverged:,} of {self.failed.size:,} runs diverged. Each counts as the worst score "
                 "of any run, and settings with more of them rank lower."
+            )
+        if stuck := int(self.stuck.sum()):
+            remarks.append(
+                f"{stuck:,} of {self.failed.size:,} runs have no {self.metric}: they were stuck in "
+                "an episode, or no episode ended. None scores above any other run, and settings with "
+                "more of them rank lower. Give the task max_episode_steps, use more steps or, for a "
+                'task that never ends, use the metric "mean_reward".'
             )
         if on_edge := int((summary["on_edge"] != "").sum()):
             remarks.append(
@@ -268,12 +293,12 @@ def short(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def _time_mean(curves: xarray.DataArray) -> Array:
-    """The mean over the last axis, read in pieces, as the curves may not fit in memory."""
-    longest = next((key for key in curves.dims[:-1] if curves.sizes[key] > 1), None)
-    if curves.size * 8 <= _BYTES_AT_ONCE or longest is None:
-        mean: Array = curves.values.mean(axis=-1)
-        return mean
+def _in_pieces(reduce: Callable[[xarray.Dataset], Array], curves: xarray.Dataset) -> Array:
+    """``reduce`` gives [results, *runs]. It is fed in pieces, as the curves may not fit in memory."""
+    runs = curves["reward"].dims[:-1]
+    longest = next((key for key in runs if curves.sizes[key] > 1), None)
+    if curves["reward"].size * 8 <= _BYTES_AT_ONCE or longest is None:
+        return reduce(curves)
     half = curves.sizes[longest] // 2
-    parts = [_time_mean(curves.isel({longest: part})) for part in (slice(half), slice(half, None))]
-    return np.concatenate(parts, curves.dims.index(longest))
+    halves = (curves.isel({longest: part}) for part in (slice(half), slice(half, None)))
+    return np.concatenate([_in_pieces(reduce, x) for x in halves], 1 + runs.index(longest))
