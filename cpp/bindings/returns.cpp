@@ -24,12 +24,12 @@ const T* per_step(Operand& gammas, Shape shape, const Split& split) {
   return gammas.match(shape).as<T>();
 }
 
-/// A vector as long as the series runs along time, unless broadcasting could read it otherwise.
-const bool* time_mask(Operand& mask, Shape shape, const Split& split) {
+/// A vector as long as the split axis runs along it, unless broadcasting could read it otherwise.
+const bool* mask_along(Operand& mask, Shape shape, const Split& split) {
   if (mask && mask.shape().size() == 1 && mask.shape()[0] == split.length && split.inner > 1) {
     if (shape.back() == split.length) {
-      refuse("mask could run along time or along the last axis of {}: give it every axis",
-             as_tuple(shape));
+      refuse("mask could run along axis {} or along the last axis of {}: give it every axis",
+             split.axis, as_tuple(shape));
     }
     along_time(mask, shape, split);
   }
@@ -65,7 +65,7 @@ py::object returns(handle gains, handle here, handle next, handle gamma, handle 
                              next_values.match(shape).as<T>(),
                              terminated.match(shape).as_flags(),
                              truncated.match(shape).as_flags(),
-                             time_mask(mask, shape, split),
+                             mask_along(mask, shape, split),
                              varies ? per_step<T>(gammas, shape, split) : nullptr,
                              varies ? 1 : real_number(gamma, "gamma"),
                              lambda.is_none() ? 1 : real_number(lambda, "lam"),
@@ -75,14 +75,16 @@ py::object returns(handle gains, handle here, handle next, handle gamma, handle 
       });
 }
 
-py::object group_advantages(handle given, bool leave_one_out, handle axis) {
+py::object group_advantages(handle given, bool leave_one_out, handle kept, handle axis) {
   Operand totals = numbers(given, "returns");
   const Split split = split_at(totals.shape(), axis, "returns");
+  Operand mask = optional_numbers(kept, "mask");
   return with_precision(totals.is_single_precision(), [&]<class T>(T) {
     Output out(py::none(), "out", dtype_of<T>(), totals.shape());
-    run_released(GroupAdvantages<T>{split.outer, split.length, split.inner, totals.as<T>(),
-                                    leave_one_out, out.data<T>()},
-                 product(totals.shape()));
+    run_released(
+        GroupAdvantages<T>{split.outer, split.length, split.inner, totals.as<T>(), leave_one_out,
+                           out.data<T>(), mask_along(mask, totals.shape(), split)},
+        product(totals.shape()));
     return out.finish();
   });
 }

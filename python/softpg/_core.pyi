@@ -85,7 +85,7 @@ def returns(
     /,
 ) -> NDArray[Any]: ...
 def group_advantages(
-    returns: ArrayLike, leave_one_out: bool, axis: int | None, /
+    returns: ArrayLike, leave_one_out: bool, mask: ArrayLike | None, axis: int | None, /
 ) -> NDArray[Any]: ...
 
 # Each of these checks its buffers and returns a call that runs on them. The keywords are the

@@ -273,11 +273,19 @@ def gae(
 
 
 def group_advantages(
-    returns: ArrayLike, baseline: str = "leave_one_out", *, axis: int | None = None
+    returns: ArrayLike,
+    baseline: str = "leave_one_out",
+    *,
+    mask: ArrayLike | None = None,
+    axis: int | None = None,
 ) -> Array:
-    """Each return less the mean of the others along ``axis``, or of all if ``baseline="mean"``."""
+    """Each return less the mean of the others along ``axis``, or of all if ``baseline="mean"``.
+
+    Entries where ``mask`` is false give 0 and are in no baseline. The others must be finite. One
+    that the mask leaves alone in its group has nothing to be compared with, and gives 0 too.
+    """
     checks.one_of("baseline", baseline, ("leave_one_out", "mean"))
-    return _core.group_advantages(returns, baseline == "leave_one_out", axis)
+    return _core.group_advantages(returns, baseline == "leave_one_out", mask, axis)
 
 
 def set_num_threads(n: int) -> None:

@@ -111,9 +111,25 @@ def test_group_advantages(rng, axis):
 
 
 @pytest.mark.parametrize(
+    ("baseline", "scored"), [("leave_one_out", [0, 0, -1.5, 1.5]), ("mean", [0, 0, -1, 1])]
+)
+def test_unscored_members_are_left_out(baseline, scored):
+    returns = np.array([[np.nan, 1, 0, 2], [np.inf, np.nan, 5, np.nan], [np.nan] * 4])
+    mask, expected = np.isfinite(returns), np.array([scored, [0] * 4, [0] * 4])
+    assert_allclose(pg.group_advantages(returns, baseline, mask=mask, axis=1), expected)
+    assert_allclose(pg.group_advantages(returns.T, baseline, mask=mask.T, axis=0), expected.T)
+    columns = pg.group_advantages(returns[[0, 0]].T, baseline, mask=mask[0], axis=0)
+    assert_allclose(columns.T, [scored] * 2)
+
+
+@pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda: pg.group_advantages([1.0]), "other returns, so a group needs at least 2"),
+        (lambda: pg.group_advantages([1, np.nan]), "left out with mask=, got nan in entry 1"),
+        (lambda: pg.group_advantages([np.nan, np.inf], mask=[0, 1]), "got inf in entry 1"),
+        (lambda: pg.group_advantages([-1e308, 1e308]), "overflows"),
+        (lambda: pg.group_advantages([1, 2], mask=[1, 1, 1]), "mask must broadcast"),
         (lambda: pg.group_advantages([1, 2], "median"), "'leave_one_out', 'mean'"),
         (lambda: pg.group_advantages(np.ones((2, 2))), "axis is needed"),
         (lambda: pg.reward_to_go(np.ones((2, 2))), "axis is needed"),

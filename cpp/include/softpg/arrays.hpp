@@ -140,6 +140,7 @@ struct GroupAdvantages {
   const T* returns = nullptr;
   bool leave_one_out = true;
   T* out = nullptr;
+  const bool* mask = nullptr;  ///< False at members with no return, which give 0.
 };
 
 }  // namespace softpg

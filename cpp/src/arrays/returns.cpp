@@ -161,6 +161,42 @@ Size returns(const Returns<T>& job) {
 }
 
 /// Sums are taken in double and about the first member, so a large common offset costs nothing.
+/// Returns whether the sum is finite.
+template <bool masked, class T>
+bool centre_group(const GroupAdvantages<T>& job, Size first) {
+  const auto kept = [&](Size i) { return !masked || job.mask[i]; };
+  const Size stop = first + job.members * job.inner;
+  for (; !kept(first); first += job.inner) {
+    job.out[first] = 0;
+    if (first + job.inner == stop) return true;
+  }
+  const double origin = job.returns[first];
+  double sum = 0;
+  Size count = job.members;
+  if constexpr (masked) count = 0;
+  for (Size i = first; i < stop; i += job.inner) {
+    sum += kept(i) ? job.returns[i] - origin : 0;
+    if constexpr (masked) count += kept(i);
+  }
+  const auto members = static_cast<double>(count);
+  const double factor = members / (job.leave_one_out && count > 1 ? members - 1 : members);
+  for (Size i = first; i < stop; i += job.inner) {
+    job.out[i] = kept(i) ? static_cast<T>((job.returns[i] - origin - sum / members) * factor) : 0;
+  }
+  return sum - sum == 0;
+}
+
+/// Returns how many have a sum that is not finite.
+template <bool masked, class T>
+[[gnu::flatten]] Size centre_groups(const GroupAdvantages<T> job, Size begin, Size end) {
+  Size spoilt = 0;
+  for (Size group = begin; group < end; ++group) {
+    const Size first = group / job.inner * job.members * job.inner + group % job.inner;
+    spoilt += !centre_group<masked>(job, first);
+  }
+  return spoilt;
+}
+
 template <class T>
 Size group_advantages(const GroupAdvantages<T>& job) {
   if (job.leave_one_out && job.members == 1) {
@@ -169,21 +205,17 @@ Size group_advantages(const GroupAdvantages<T>& job) {
         "least 2, got 1");
   }
   if (job.members == 0) return 0;
-  const auto members = static_cast<double>(job.members);
-  const double factor = job.leave_one_out ? members / (members - 1) : 1;
-  return in_parallel(job.outer * job.inner, job.members, 64, [&](Size begin, Size end) {
-    for (Size group = begin; group < end; ++group) {
-      const Size first = group / job.inner * job.members * job.inner + group % job.inner;
-      const Size stop = first + job.members * job.inner;
-      const double origin = job.returns[first];
-      double sum = 0;
-      for (Size i = first; i < stop; i += job.inner) sum += job.returns[i] - origin;
-      for (Size i = first; i < stop; i += job.inner) {
-        job.out[i] = static_cast<T>((job.returns[i] - origin - sum / members) * factor);
-      }
+  auto* centre = job.mask ? centre_groups<true, T> : centre_groups<false, T>;
+  const Size spoilt = in_parallel(job.outer * job.inner, job.members, 64,
+                                  [&](Size begin, Size end) { return centre(job, begin, end); });
+  for (Size i = 0; spoilt != 0 && i < job.outer * job.members * job.inner; ++i) {
+    const double value = job.returns[i];
+    if (value - value != 0 && (job.mask == nullptr || job.mask[i])) {
+      fail("returns must be finite, or be left out with mask=, got %g in entry %td", value, i);
     }
-    return Size{0};
-  });
+  }
+  if (spoilt != 0) fail("returns are too large: their sum in a group overflows");
+  return 0;
 }
 
 }  // namespace softpg::SOFTPG_TARGET
