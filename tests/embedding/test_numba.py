@@ -43,7 +43,7 @@ def update_one(table, states, action, advantage, estimator):
     ("states", "action", "advantage", "estimator", "message"),
     [
         ([2], 0, 1.0, "reg", "states must be from 0 to 1, got 2"),
-        ([0, 1], 0, 1.0, "reg", "states has the wrong size"),
+        ([0, 1], 0, 1.0, "reg", "states has the wrong shape"),
         ([0], -1, 1.0, "reg", "actions must be"),
         ([0], 0, np.nan, "reg", "not finite"),
         ([0], 0, 1.0, "atl", "'reg', 'alt', 'guarded'"),
@@ -54,6 +54,58 @@ def test_errors_are_raised_and_change_nothing(states, action, advantage, estimat
     with pytest.raises(ValueError, match=message):
         update_one(table, np.array(states), action, advantage, estimator)
     assert not table.any()
+
+
+@numba.njit
+def misshapen(which, mask, features):
+    advantages, pair, table = np.ones(2), np.arange(2), np.zeros((4, 3))
+    if which == "softmax":
+        pg.softmax(table[:2], mask=mask)
+    elif which == "update":
+        pg.linear_update(table, features, pair, advantages, 0.1, mask=mask)
+    else:
+        pg.reward_to_go(np.ones(6), terminated=mask)
+
+
+@pytest.mark.parametrize(
+    ("which", "mask", "features", "message"),
+    [
+        ("softmax", np.ones((3, 2), int), (2, 4), "mask has the wrong shape"),
+        ("softmax", np.full((2, 3), 2), (2, 4), "mask must be true or false"),
+        ("update", np.ones((3, 2), int), (2, 4), "mask has the wrong shape"),
+        ("update", np.ones((2, 3), int), (3, 4), "features has the wrong shape"),
+        ("returns", np.ones((2, 3), int), (2, 4), "terminated has the wrong shape"),
+    ],
+)
+def test_the_right_size_in_the_wrong_shape_is_refused(which, mask, features, message):
+    with pytest.raises(ValueError, match=message):
+        misshapen(which, mask, np.ones(features))
+
+
+def test_an_error_in_any_thread_of_prange_is_raised(python):
+    # In a process of its own, since one that has run Numba's threads must not fork.
+    script = """
+import os
+os.environ["NUMBA_NUM_THREADS"] = "2"
+import numba, numpy as np, softpg as pg, softpg.interop.numba
+@numba.njit
+def first(logits, mask):
+    return pg.softmax(logits, mask=mask)[0]
+@numba.njit(parallel=True)
+def total(logits, masks):
+    found = 0.0
+    for row in numba.prange(len(logits)):
+        found += first(logits[row], masks[row])
+    return found
+for bad in ([1], [6], [1, 6], []):
+    masks = np.ones((8, 4), bool)
+    masks[bad] = False
+    try:
+        print(total(np.zeros((8, 4)), masks))
+    except ValueError as error:
+        print(error)
+"""
+    assert python(script).splitlines() == ["mask leaves no legal action in row 0"] * 3 + ["2.0"]
 
 
 @numba.njit

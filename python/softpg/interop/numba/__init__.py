@@ -9,7 +9,7 @@ from softpg import extras
 
 extras.needed("numba", "numba", "softpg.interop.numba")
 
-from softpg.interop.numba import arrays  # noqa: E402, F401
+from softpg.interop.numba import arrays, prange  # noqa: E402, F401
 from softpg.interop.numba.learners import (  # noqa: E402
     Decision,
     Learner,

@@ -23,14 +23,24 @@ def _precision(name, kind):
     return np.float32 if kind.dtype == types.float32 else np.float64
 
 
-def plain(value, dtype, size, name):
-    """A contiguous array of this type and size, or None. One number passes for a size of 1."""
+def plain(value, dtype, shape, name):
+    """A contiguous array of this type and shape, or None. Leading axes of length 1 do not count."""
+
+
+@register_jitable
+def _has_shape(array, shape):
+    wanted, size = (1, *shape), 1
+    for back in range(1, len(wanted) + 1):
+        if back <= array.ndim and array.shape[-back] != wanted[-back]:
+            return False
+        size *= wanted[-back]
+    return array.size == size
 
 
 @overload(plain)
-def _plain(value, dtype, size, name):
+def _plain(value, dtype, shape, name):
     if _is_none(value):
-        return lambda value, dtype, size, name: None
+        return lambda value, dtype, shape, name: None
     held = getattr(value, "dtype", value)
     wanted = dtype.instance_type if isinstance(dtype, types.NumberClass) else dtype.dtype
     if isinstance(held, types.Float) and not isinstance(wanted, types.Float):
@@ -38,18 +48,32 @@ def _plain(value, dtype, size, name):
             f"states, actions and masks must be integers or booleans, got {value}"
         )
     is_array = isinstance(value, types.Array)
+    counts_as_flags = wanted == types.boolean and held != types.boolean
 
-    def convert(value, dtype, size, name):
+    def convert(value, dtype, shape, name):
         array = np.ascontiguousarray(np.asarray(value, dtype))
-        if array.size != size:
-            raise ValueError(name + " has the wrong size")
+        if not _has_shape(array, shape):
+            raise ValueError(name + " has the wrong shape")
+        if counts_as_flags:
+            for entry in value.flat:
+                if entry != 0 and entry != 1:
+                    raise ValueError(name + " must be true or false, or 0 or 1")
         return array
 
     return (
         convert
         if is_array
-        else lambda value, dtype, size, name: plain(np.full(1, value), dtype, size, name)
+        else lambda value, dtype, shape, name: plain(np.full(1, value), dtype, shape, name)
     )
+
+
+def _shape(value):
+    """Like np.shape, which would allocate an array for a number."""
+
+
+@overload(_shape)
+def _overload_shape(value):
+    return (lambda value: value.shape) if isinstance(value, types.Array) else (lambda value: ())
 
 
 @register_jitable
@@ -75,8 +99,8 @@ def _overload_softmax(logits, axis=-1, mask=None, temperature=1.0, out=None):
         if result.shape != logits.shape:
             raise ValueError("out must have the shape of logits")
         given, legal = (
-            plain(logits, dtype, logits.size, "logits"),
-            plain(mask, np.bool_, logits.size, "mask"),
+            plain(logits, dtype, logits.shape, "logits"),
+            plain(mask, np.bool_, logits.shape, "mask"),
         )
         if 0 < abs(np.int64(given.ctypes.data) - np.int64(result.ctypes.data)) < result.nbytes:
             raise ValueError("out must not overlap logits in memory")
@@ -97,8 +121,8 @@ def _overload_sample(logits, rng, mask=None, temperature=1.0):
     def draw(logits, rng, mask, temperature):
         rows = _rows(logits)
         given, legal = (
-            plain(logits, dtype, logits.size, "logits"),
-            plain(mask, np.bool_, logits.size, "mask"),
+            plain(logits, dtype, logits.shape, "logits"),
+            plain(mask, np.bool_, logits.shape, "mask"),
         )
         actions = np.empty(rows, np.int64)
         if _sample(
@@ -132,7 +156,7 @@ def _weights_precision(name, kind):
 
 @register_jitable
 def _apply(weights, dtype, states, features, actions, advantages, lr, estimator, mask, temperature):
-    (height, width), samples = weights.shape, np.size(actions)
+    (height, width), samples, batch = weights.shape, np.size(actions), _shape(actions)
     code = (
         0
         if estimator == "reg"
@@ -143,14 +167,14 @@ def _apply(weights, dtype, states, features, actions, advantages, lr, estimator,
         else -1
     )
     inputs = (
-        plain(states, np.int64, samples, "states"),
-        plain(features, dtype, samples * height, "features"),
+        plain(states, np.int64, batch, "states"),
+        plain(features, dtype, (*batch, height), "features"),
     )
     seen = (
-        plain(actions, np.int64, samples, "actions"),
-        plain(advantages, dtype, samples, "advantages"),
+        plain(actions, np.int64, batch, "actions"),
+        plain(advantages, dtype, batch, "advantages"),
     )
-    legal = plain(mask, np.bool_, samples * width, "mask")
+    legal = plain(mask, np.bool_, (*batch, width), "mask")
     if _update(
         (
             weights,
@@ -212,12 +236,15 @@ def _overload_reward_to_go(
     ):
         steps, out = len(rewards), np.empty(len(rewards), dtype)
         ends = (
-            plain(terminated, np.bool_, steps, "terminated"),
-            plain(truncated, np.bool_, steps, "truncated"),
+            plain(terminated, np.bool_, (steps,), "terminated"),
+            plain(truncated, np.bool_, (steps,), "truncated"),
         )
-        rest = plain(next_values, dtype, steps, "next_values"), plain(mask, np.bool_, steps, "mask")
+        rest = (
+            plain(next_values, dtype, (steps,), "next_values"),
+            plain(mask, np.bool_, (steps,), "mask"),
+        )
         if _reward_to_go(
-            (plain(rewards, dtype, steps, "rewards"), steps, float(gamma), *ends, *rest, out)
+            (plain(rewards, dtype, (steps,), "rewards"), steps, float(gamma), *ends, *rest, out)
         ):
             raise_last_error()
         return out

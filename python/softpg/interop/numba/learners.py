@@ -82,7 +82,7 @@ def _check(learner: Learner, decision: Decision) -> None:
 def encode(learner: Learner, observation: Any, decision: Decision) -> None:
     """Puts an observation's features, such as its tiles, in ``decision``."""
     _check(learner, decision)
-    vector = plain(observation, np.float64, learner.dimensions, "observation")
+    vector = plain(observation, np.float64, (learner.dimensions,), "observation")
     if _encode((learner.memory, vector, decision.rows, decision.values)):
         raise_last_error()
 
@@ -91,7 +91,7 @@ def encode(learner: Learner, observation: Any, decision: Decision) -> None:
 def decide(learner: Learner, decision: Decision, uniform: float, mask: Any = None) -> int:
     """The action, counted from 0, at ``uniform``: a random number in [0, 1)."""
     _check(learner, decision)
-    legal = plain(mask, np.bool_, learner.actions, "mask")
+    legal = plain(mask, np.bool_, (learner.actions,), "mask")
     failed, action = _decide(
         (learner.memory, decision.rows, decision.values, legal, float(uniform), decision.probs)
     )
