@@ -111,6 +111,17 @@ def test_small_weighted_terms_keep_their_sign():
     assert ours.logsumexp([0, -40.0], b=[1, -1]) == pytest.approx(-np.exp(-40), rel=1e-12, abs=0)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_weighted_results_near_zero_keep_their_digits(dtype):
+    gaps = np.arange(0, 30, 0.5)
+    a = np.stack([0 * gaps, -gaps]).astype(dtype)
+    found = ours.logsumexp(a, 0, b=np.array([[1], [3]], dtype))
+    assert found.dtype == dtype
+    assert found == pytest.approx(
+        np.log1p(3 * np.exp(-gaps)), rel=40 * float(np.finfo(dtype).eps), abs=0
+    )
+
+
 def test_ordinary_calls_never_reach_scipy(monkeypatch):
     monkeypatch.setattr(ours, "special", None)
     x = np.zeros((2, 3, 4))

@@ -74,8 +74,7 @@ def logsumexp(
     if pair is not None and (served := _served(pair[0], axis)) is not None:
         x, axes = served
         found = (_plain_sum(x, axes), None) if b is None else _weighted_sum(x, pair[1], axes)
-        if found is not None:
-            return _shaped(found[0], found[1], axes if keepdims else None, return_sign)
+        return _shaped(found[0], found[1], axes if keepdims else None, return_sign)
     return special.logsumexp(a, axis, b, keepdims, return_sign)
 
 
@@ -98,8 +97,8 @@ def _broadcast(a: Any, b: Any) -> tuple[Array, Array] | None:
     return first, second
 
 
-def _weighted_sum(x: Array, weights: Any, axes: list[int]) -> tuple[Any, Any] | None:
-    """logsumexp(x) + log |Σ weights·softmax(x)| and its sign, unless that is delicate."""
+def _weighted_sum(x: Array, weights: Any, axes: list[int]) -> tuple[Any, Any]:
+    """logsumexp(x) + log |Σ weights·softmax(x)| and its sign. SciPy takes the delicate sums."""
     with np.errstate(all="ignore"):
         if not weights.all():
             x = np.where(weights == 0, -math.inf, x)
@@ -107,11 +106,16 @@ def _weighted_sum(x: Array, weights: Any, axes: list[int]) -> tuple[Any, Any] | 
         terms *= weights
         total = terms.sum(axis=tuple(axes))
         size = np.abs(terms).sum(axis=tuple(axes)) if weights.min() < 0 else total
-        result = _plain_sum(x, axes) + np.log(np.abs(total))
+        result = np.asarray(_plain_sum(x, axes) + np.log(np.abs(total)))
         tiny = np.finfo(x.dtype).tiny ** 0.5 * np.abs(weights).max()
         sound = np.isfinite(result) & (np.abs(total) > 1e-3 * size) & (size > tiny)
-        sound &= np.abs(result) > 1e4 * np.finfo(x.dtype).eps  # Near 0, the two logs may cancel.
-    return (result, np.sign(total)) if sound.all() else None
+        sound &= np.abs(result) > 1 / 16  # The error is absolute, so a small result loses digits.
+    sign = np.asarray(np.sign(total))
+    if not sound.all():
+        last = tuple(range(-len(axes), 0))
+        a, b = (np.moveaxis(each, axes, last)[~sound] for each in (x, weights))
+        result[~sound], sign[~sound] = special.logsumexp(a, last, b, return_sign=True)
+    return result[()], sign[()]
 
 
 def _shaped(result: Any, sign: Any, kept_axes: list[int] | None, return_sign: bool) -> Any:
