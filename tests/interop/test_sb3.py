@@ -7,6 +7,8 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.policies import MultiInputActorCriticPolicy
+from torch.distributions import Categorical
 from torch.testing import assert_close
 
 from softpg.interop import sb3 as ours
@@ -99,6 +101,69 @@ def test_alt_is_not_silently_reg(name, action_space):
     assert rise("alt", 1) > 1e-3
     assert abs(rise("guarded", 1)) < 1e-5
     assert rise("guarded", -1) > 1e-3
+
+
+def policy_with(distribution):
+    class Custom(MultiInputActorCriticPolicy):
+        def _get_action_dist_from_latent(self, latent):
+            self.action_dist.distribution = distribution(self.action_net(latent))
+            return self.action_dist
+
+    return Custom
+
+
+def one_step(policy, estimator, prepare=lambda model: None):
+    """A step of size 1 from logits and values of 0, where every advantage is 10."""
+    plain = {"optimizer_class": torch.optim.SGD, "optimizer_kwargs": {}}
+    model = ours.PPO(
+        policy,
+        Generous(spaces.Discrete(3)),
+        n_steps=64,
+        n_epochs=1,
+        learning_rate=1.0,
+        max_grad_norm=np.inf,
+        policy_kwargs=plain,
+        estimator=estimator,
+        seed=0,
+    )
+    for layer in (model.policy.action_net, model.policy.value_net):
+        torch.nn.init.zeros_(layer.weight)
+    prepare(model)
+    model.learn(64)
+    shares = np.bincount(model.rollout_buffer.actions.astype(int).ravel(), minlength=3) / 64
+    return model.policy.action_net.bias.detach().numpy(), shares
+
+
+MASK = torch.tensor([0, -1e8, 0])
+
+
+@pytest.mark.parametrize(
+    ("distribution", "estimator", "scale", "centre"),
+    [
+        (lambda z: Categorical(logits=2 * z + MASK), "alt", 2, 0),
+        (lambda z: Categorical(logits=2 * z + MASK), "guarded", 2, [0.5, 0, 0.5]),
+        (lambda z: Categorical(probs=(z + MASK).softmax(-1)), "alt", 1, 0),
+        (lambda z: Categorical(logits=z.log_softmax(-1) + MASK), "alt", 1, [0.5, 0, 0.5]),
+    ],
+)
+def test_training_follows_the_distribution_that_acts(distribution, estimator, scale, centre):
+    step, shares = one_step(policy_with(distribution), estimator)
+    assert_allclose(step, 10 * scale * (shares - centre), atol=1e-4)
+
+
+def test_a_policy_that_is_no_softmax_is_refused():
+    with pytest.raises(RuntimeError, match="softmax of logits"):
+        one_step(policy_with(lambda z: Categorical(probs=z.softmax(-1) + torch.arange(3))), "alt")
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_compiled_policy(whole):
+    def prepare(model):
+        owner, name = (model, "policy") if whole else (model.policy, "evaluate_actions")
+        setattr(owner, name, torch.compile(getattr(owner, name), backend="aot_eager"))
+
+    step, shares = one_step("MultiInputPolicy", "alt", prepare)
+    assert_allclose(step, 10 * shares, atol=1e-4)
 
 
 def test_advantages_are_normalised_only_under_reg(tmp_path):

@@ -1,11 +1,13 @@
 """Set SOFTPG_TEST_DEVICE, to "cuda" for one, to run the comparisons on that device too."""
 
 import os
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import torch
 from scipy import stats
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 import formulas
@@ -106,18 +108,84 @@ def test_forward_mode_and_torch_func(batch):
         torch.func.grad(functions(*batch[1:], "alt")["policy"])(logits)
 
 
-def test_alt_on_log_probabilities_is_reg(batch):
-    reg, alt = (functions(*batch[1:], name)["policy"] for name in ("reg", "alt"))
-    expected = value_and_gradient(reg, batch[0])[1]
-    assert not torch.allclose(value_and_gradient(alt, batch[0])[1], expected)
-    raw = batch[1], batch[2]
-    gradients = [
-        value_and_gradient(
-            lambda z, e=name: ops.policy_loss(z.log_softmax(-1), *raw, estimator=e), batch[0]
-        )[1]
-        for name in ("reg", "alt")
-    ]
-    assert_close(*gradients)
+def with_dual(function, point, direction):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(function(forward_ad.make_dual(point, direction))).tangent
+
+
+@pytest.mark.parametrize(
+    "derivative",
+    [
+        lambda f, x, v: torch.func.jvp(f, (x,), (v,))[1],
+        lambda f, x, v: (torch.func.grad(f)(x) * v).sum(),
+        with_dual,
+    ],
+    ids=["jvp", "grad", "dual"],
+)
+def test_compiled_derivatives_of_every_operator(derivative):
+    torch.manual_seed(0)
+    point, direction = (torch.randn(3, 4, dtype=torch.float64) for _ in range(2))
+    actions, weights, mask = torch.arange(3), torch.randn(3), torch.tensor([1, 1, 1, 0])
+
+    def everything(x):
+        to_go = ops.reward_to_go(x, 0.9, axis=1) + ops.gae(x, x * x, x.sin(), 0.9, 0.8, axis=1)
+        return (
+            ops.policy_loss(x, actions, weights, mask=mask)
+            + ops.entropy(x).sum()
+            + ops.group_advantages(to_go, axis=0).square().sum()
+        )
+
+    torch.compiler.reset()
+    compiled = torch.compile(derivative, backend="aot_eager", fullgraph=True)
+    expected = (everything(point + 1e-6 * direction) - everything(point - 1e-6 * direction)) / 2e-6
+    assert_close(compiled(everything, point, direction), expected)
+    with pytest.raises(NotImplementedError, match="backward"):
+        torch.compile(derivative, backend="aot_eager")(
+            lambda x: ops.policy_loss(x, actions, weights, estimator="alt"), point, direction
+        )
+
+
+@pytest.mark.parametrize("function", [ops.entropy, ops.reward_to_go, ops.group_advantages])
+def test_tangents_from_outside_compiled_code_are_refused(function):
+    compiled, point = torch.compile(function, backend="aot_eager"), torch.ones(3)
+    compiled(point)
+    with pytest.raises(NotImplementedError, match="compile the whole derivative"):
+        with_dual(compiled, point, torch.ones(3))
+
+
+def test_compiled_code_checks_a_mask_of_numbers():
+    entropy = torch.compile(ops.entropy, backend="aot_eager", fullgraph=True)
+    with pytest.raises(ValueError, match="mask must be true or false"):
+        entropy(torch.zeros(3), mask=torch.tensor([0, 0, -torch.inf]))
+
+
+def test_inference_mode_and_a_default_device():
+    logits, rewards = torch.zeros(3, 2, requires_grad=True), torch.ones(3)
+    with torch.inference_mode(), torch.device("meta"):
+        actions, to_go = ops.sample(logits), ops.reward_to_go(rewards)
+        with pytest.raises(ValueError, match="meta device"):
+            ops.reward_to_go(rewards, mask=torch.ones(3, dtype=torch.bool))
+    assert to_go.tolist() == [3, 2, 1]
+    with torch.device("meta"):
+        (-3 * ops.policy_loss(logits, actions, to_go)).backward()
+    assert_close(logits.grad, to_go[:, None] * (torch.eye(2)[actions] - 0.5))
+
+
+@pytest.mark.parametrize(
+    "mode", [torch.inference_mode, torch.no_grad, lambda: torch.device("meta")]
+)
+def test_a_network_learns_the_same_in_and_out_of_any_mode(mode):
+    def trained(mode):
+        with mode():
+            agent = pg.ActorCritic((2,), 2, model=pg.MLP(), seed=0)
+        for step in range(4):
+            with nullcontext() if step % 2 else mode():
+                agent.act([0, step])
+            with nullcontext() if step < 2 else mode():
+                agent.observe(1, [0, step + 1])
+        return agent.probs([0, 1]).tolist()
+
+    assert trained(mode) == trained(nullcontext) != [0.5, 0.5]
 
 
 @pytest.mark.parametrize("vector_mask", [False, True])
@@ -213,6 +281,16 @@ def test_returns(series):
     for baseline in ("mean", "leave_one_out"):
         expected = pg.group_advantages(numbers.detach(), baseline, axis=1)
         assert_close(ops.group_advantages(numbers.detach(), baseline, axis=1).numpy(), expected)
+        scored = torch.arange(6) < torch.arange(9)[:, None]  # From none of a group to all.
+        scores = numbers[0].detach().masked_fill(~scored, np.nan)
+        expected = pg.group_advantages(scores, baseline, mask=scored, axis=1)
+        assert_close(ops.group_advantages(scores, baseline, mask=scored, axis=1).numpy(), expected)
+
+
+def test_the_derivative_in_gamma():
+    gamma = torch.tensor(0.5, requires_grad=True)
+    ops.reward_to_go(torch.tensor([1.0, 2, 4]), gamma)[0].backward()
+    assert gamma.grad == 2 + 2 * 0.5 * 4
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float16, 2e-2), (torch.float32, 1e-5)])
@@ -264,6 +342,8 @@ def test_one_compiled_graph_holds_them_all():
         (lambda z, a: ops.reward_to_go(z), "axis is needed"),
         (lambda z, a: ops.reward_to_go(z, 1.5, axis=0), "gamma"),
         (lambda z, a: ops.reward_to_go(z, truncated=z == 0, axis=0), "next_values is needed"),
+        (lambda z, a: ops.group_advantages(z / 0, axis=0), "left out with mask="),
+        (lambda z, a: ops.group_advantages(z, mask=z[0] == 0, axis=0), "axes of returns"),
         (lambda z, a: ops.group_advantages(z[:1], axis=0), "needs other returns"),
     ],
 )

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,13 @@ from softpg import checks, extras, kernels
 extras.needed("stable_baselines3", "sb3", "softpg.interop.sb3")
 
 import stable_baselines3 as sb3  # noqa: E402
+import torch  # noqa: E402
 from stable_baselines3.common import buffers  # noqa: E402
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm  # noqa: E402
 from torch import Tensor  # noqa: E402
 
 from softpg.interop.torch import selective_log_softmax  # noqa: E402
+from softpg.interop.torch.normalisation import unmasked  # noqa: E402
 
 __all__ = ["A2C", "PPO", "DictRolloutBuffer", "RolloutBuffer"]
 
@@ -42,6 +44,65 @@ class RolloutBuffer(buffers.RolloutBuffer):
 
 class DictRolloutBuffer(RolloutBuffer, buffers.DictRolloutBuffer):
     pass
+
+
+class _Logits(torch.overrides.TorchFunctionMode):
+    """Records what a policy normalises. A distribution keeps only the result, which has lost Σz."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._of_logs: list[Tensor] = []
+        self._of_probs: list[Tensor] = []
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name = getattr(func, "__name__", "")
+        if args and name in ("logsumexp", "log_softmax", "softmax"):
+            (self._of_probs if name == "softmax" else self._of_logs).append(args[0])
+        return func(*args, **(kwargs or {}))
+
+    def candidates(self, shapes: list[tuple[int, ...]]) -> Iterator[list[Tensor]]:
+        """Runs of logits with these shapes. The last to give log-probabilities come first.
+
+        A softmax is the other way round: a later one is the entropy's, of normalised logits.
+        """
+        for seen, order in ((self._of_logs, -1), (self._of_probs, 1)):
+            for start in range(len(seen))[::order]:
+                run = seen[start : start + len(shapes)]
+                if [each.shape for each in run] == shapes:
+                    yield run
+
+
+def _log_prob(logits: Tensor, actions: Tensor, estimator: str) -> Tensor:
+    """Policies mask with a number such as -1e8, which must stay out of the guard's sum."""
+    legal = unmasked(logits.detach()).scatter(-1, actions[:, None], True)
+    return selective_log_softmax(
+        logits.masked_fill(~legal, -torch.inf), actions, estimator=estimator
+    )
+
+
+def _with_estimator(
+    evaluate: Callable[..., Any], sizes: list[int], estimator: str
+) -> Callable[..., Any]:
+    """A policy's ``evaluate_actions``, with the same values and the estimator's backward pass."""
+
+    def evaluate_actions(observations: Any, actions: Tensor) -> tuple[Tensor, Tensor, Any]:
+        with _Logits() as recorded:
+            values, theirs, entropy = evaluate(observations, actions)
+        parts = actions.long().view(-1, len(sizes)).T
+        for run in recorded.candidates([(parts.shape[1], size) for size in sizes]):
+            pairs = zip(run, parts, strict=True)
+            ours = torch.stack([_log_prob(*pair, estimator) for pair in pairs]).sum(0)
+            rounding = max(1e-4, 8 * torch.finfo(ours.dtype).eps)
+            if torch.allclose(ours.to(theirs.dtype), theirs, rounding, rounding):
+                return values, ours, entropy
+        raise RuntimeError(
+            f"estimator {estimator!r} needs a policy whose action probabilities are a softmax of "
+            "logits, but no logits in evaluate_actions give this policy's log-probabilities"
+        )
+
+    return evaluate_actions
 
 
 class _WithEstimator(OnPolicyAlgorithm):
@@ -82,34 +143,21 @@ class _WithEstimator(OnPolicyAlgorithm):
 
     @contextlib.contextmanager
     def _rerouted(self) -> Iterator[None]:
-        """A distribution's logits are normalised, and ALT on those is REG. So take the head's output."""
-        policy: Any = self.policy
-        evaluate, heads = policy.evaluate_actions, list[Tensor]()
+        policy: Any = getattr(
+            self.policy, "_orig_mod", self.policy
+        )  # Inside torch.compile's wrapper.
         space: Any = self.action_space
-        sizes = np.ravel(
-            space.nvec if isinstance(space, spaces.MultiDiscrete) else space.n
-        ).tolist()
-
-        def evaluate_actions(observations: Any, actions: Tensor) -> tuple[Tensor, Any, Any]:
-            heads.clear()
-            values, _, entropy = evaluate(observations, actions)
-            if len(heads) != 1:
-                raise RuntimeError(
-                    f"estimator {self.estimator!r} needs a policy whose logits come from action_net"
-                )
-            parts = zip(
-                heads[0].split(sizes, -1), actions.long().view(-1, len(sizes)).T, strict=True
-            )
-            logs = sum(selective_log_softmax(*part, estimator=self.estimator) for part in parts)
-            return values, logs, entropy
-
-        hook = policy.action_net.register_forward_hook(lambda _, __, logits: heads.append(logits))
-        policy.evaluate_actions = evaluate_actions
+        sizes = np.ravel(space.nvec if isinstance(space, spaces.MultiDiscrete) else space.n)
+        own = vars(policy).get("evaluate_actions")
+        policy.evaluate_actions = _with_estimator(
+            policy.evaluate_actions, sizes.tolist(), self.estimator
+        )
         try:
             yield
         finally:
             del policy.evaluate_actions
-            hook.remove()
+            if own is not None:
+                policy.evaluate_actions = own
 
 
 class PPO(_WithEstimator, sb3.PPO):

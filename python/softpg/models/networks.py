@@ -192,7 +192,8 @@ class Networks(Weights):
         network, active = self._networks[part], samples.batch.active
         layers, totals = self._layers(grouped, network, self.array), self.optimiser.gradients[:, 0]
         gradients = totals[grouped.learners]
-        out = network.layers(gradients)
+        with torch.inference_mode(False):  # Else they could never be written outside that mode.
+            out = network.layers(gradients)
 
         def differentiate() -> None:
             slope = slopes if active is None else np.where(active, slopes, 0)

@@ -4,8 +4,8 @@ float32 and float64 on the CPU run on softpg's kernels, forward and backward. Ot
 run on PyTorch's own operations. ``mask`` is true at legal actions. ``padding_mask`` is true at the
 samples that count, as an attention mask is; the others give 0, whatever they hold.
 
-ALT and "guarded" need the model's raw logits. Given log-probabilities, ALT silently becomes REG,
-because the backward pass of the normalisation puts the missing term back.
+ALT takes raw logits or log-probabilities. "guarded" reads the sum of the raw logits, so its backward
+pass refuses log-probabilities.
 """
 
 from softpg import extras

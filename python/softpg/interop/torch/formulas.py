@@ -4,27 +4,22 @@ import torch
 from torch import Tensor
 
 from softpg import _core
-from softpg.interop.torch.tensors import widened
-
-
-def _refuse(wrong: Tensor, message: str) -> None:
-    if wrong.any():
-        raise ValueError(f"{message} in row {int(wrong.flatten().nonzero()[0])}")
+from softpg.interop.torch.tensors import unless, widened
 
 
 def log_probs(logits: Tensor, mask: Tensor | None, temperature: float) -> Tensor:
     scaled = widened(logits) if temperature == 1 else widened(logits) / temperature
     if mask is not None:
-        _refuse(~mask.expand(logits.shape).any(-1), "mask leaves no legal action")
+        empty = ~mask.expand(logits.shape).any(-1)
+        mask = unless(empty, "mask leaves no legal action in row {}", mask)
         scaled = scaled.masked_fill(~mask, -torch.inf)
     return scaled.log_softmax(-1)
 
 
 def log_prob(logits: Tensor, actions: Tensor, mask: Tensor | None, temperature: float) -> Tensor:
     count = logits.shape[-1]
-    _refuse(
-        (actions < 0) | (actions >= count), f"actions must be from 0 to {count - 1}, but are not"
-    )
+    message = "actions must be from 0 to " + str(int(count) - 1) + ", but are not in row {}"
+    actions = unless((actions < 0) | (actions >= count), message, actions)
     return log_probs(logits, mask, temperature).gather(-1, actions[..., None])[..., 0]
 
 
@@ -39,7 +34,8 @@ def scaled_gradient(
 ) -> Tensor:
     taken, weights = actions[..., None], widened(weights)[..., None] / temperature
     if mask is not None:
-        _refuse(~mask.expand(logits.shape).gather(-1, taken), "mask forbids the action")
+        forbidden = ~mask.expand(logits.shape).gather(-1, taken)
+        taken = unless(forbidden, "mask forbids the action in row {}", taken)
     centring = weights * (estimator != "alt")
     if estimator == "guarded":
         total = widened(logits).nan_to_num(0, 0, 0).sum(-1)
@@ -69,7 +65,8 @@ def entropy_gradient(
 
 def sample(logits: Tensor, uniforms: Tensor, mask: Tensor | None, temperature: float) -> Tensor:
     probs = log_probs(logits, mask, temperature).exp()
-    _refuse(probs.isnan().any(-1), "logits must have a finite maximum and no NaN, but do not")
+    message = "logits must have a finite maximum and no NaN, but do not in row {}"
+    probs = unless(probs.isnan().any(-1), message, probs)
     # A parallel running sum need not rise, nor stay level over zeros, so those are ruled out.
     reached = probs.cumsum(-1, dtype=uniforms.dtype).masked_fill(probs == 0, 0)
     return (reached > uniforms[..., None] * reached.amax(-1, keepdim=True)).byte().argmax(-1)
@@ -80,7 +77,7 @@ def scan(terms: Tensor, decays: Tensor) -> Tensor:
     reach = 1
     while reach < len(terms):
         near = decays[:-reach]
-        added = torch.where(near == 0, 0, near * terms[reach:])  # A cut stops NaN too.
+        added = near * torch.where(near == 0, 0, terms[reach:])  # A cut stops NaN too.
         terms = torch.cat([terms[:-reach] + added, terms[-reach:]])
         decays = torch.cat([near * decays[reach:], decays[-reach:]])
         reach *= 2

@@ -6,8 +6,15 @@ import torch
 from torch import Tensor
 
 from softpg import _core
-from softpg.interop.torch import formulas
-from softpg.interop.torch.tensors import is_native, natively, widened
+from softpg.interop.torch import formulas, normalisation
+from softpg.interop.torch.tensors import (
+    empty_result,
+    is_native,
+    is_transformed,
+    natively,
+    save,
+    widened,
+)
 
 
 def _run(name: str, logits: Tensor, *arguments: Any) -> Tensor:
@@ -17,12 +24,12 @@ def _run(name: str, logits: Tensor, *arguments: Any) -> Tensor:
     return getattr(formulas, name)(logits, *arguments).contiguous()
 
 
-def _per_row(logits: Tensor, *_: Any) -> Tensor:
-    return widened(logits.new_empty(logits.shape[:-1]))
+def _per_row(logits: Tensor, *others: Any) -> Tensor:
+    return widened(empty_result(logits, others, logits.shape[:-1]))
 
 
-def _like_logits(logits: Tensor, *_: Any) -> Tensor:
-    return logits.new_empty(logits.shape)
+def _like_logits(logits: Tensor, *others: Any) -> Tensor:
+    return empty_result(logits, others, logits.shape)
 
 
 def _cleared(gradient: Tensor, counted: Tensor | None) -> Tensor:
@@ -32,7 +39,7 @@ def _cleared(gradient: Tensor, counted: Tensor | None) -> Tensor:
     return gradient
 
 
-@torch.library.custom_op("softpg::log_prob", mutates_args=())
+@torch.library.custom_op("softpg::selective_log_softmax", mutates_args=())
 def log_prob(
     logits: Tensor,
     actions: Tensor,
@@ -59,10 +66,24 @@ def _log_prob_backward(
     mask: Tensor | None,
     temperature: float,
     counted: Tensor | None,
+    origin: str,
 ) -> Tensor:
     gradient = _run(
         "scaled_gradient", logits, actions, weights, signs, estimator, mask, temperature
     )
+    return _finished(gradient, logits, estimator, mask, counted, origin)
+
+
+def _finished(
+    gradient: Tensor,
+    logits: Tensor,
+    estimator: str,
+    mask: Tensor | None,
+    counted: Tensor | None,
+    origin: str,
+) -> Tensor:
+    if normalisation.needs_centring(logits, counted, estimator, origin):
+        gradient = normalisation.centred(gradient, logits, mask).contiguous()
     return _cleared(gradient, counted)
 
 
@@ -87,29 +108,36 @@ def sample(logits: Tensor, uniforms: Tensor, mask: Tensor | None, temperature: f
     return formulas.sample(logits, uniforms, mask, temperature)
 
 
+def _is_differentiated() -> bool:
+    """Whether a backward pass needs a derivative of its own, which only the formula has."""
+    return torch.is_grad_enabled() or is_transformed()
+
+
 def _remember_log_prob(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     logits, actions, advantages, ctx.estimator, mask, counted, ctx.temperature = inputs
-    ctx.save_for_backward(logits, actions, advantages, mask, counted)
+    ctx.origin = normalisation.RAW if ctx.estimator == "reg" else normalisation.origin_of(logits)
+    save(ctx, logits, actions, advantages, mask, counted)
 
 
 def _differentiate_log_prob(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
     logits, actions, advantages, mask, counted = ctx.saved_tensors
     signs = -weights if advantages is None else advantages
     arguments = logits, actions, weights, signs, ctx.estimator, mask, ctx.temperature
-    if torch.is_grad_enabled():  # A second derivative is coming, which only the formula has.
-        return _cleared(formulas.scaled_gradient(*arguments), counted), *[None] * 6
-    return _log_prob_backward(*arguments, counted), *[None] * 6
+    if not _is_differentiated():
+        return _log_prob_backward(*arguments, counted, ctx.origin), *[None] * 6
+    gradient = formulas.scaled_gradient(*arguments)
+    return _finished(gradient, logits, ctx.estimator, mask, counted, ctx.origin), *[None] * 6
 
 
 def _remember_entropy(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     *tensors, ctx.temperature = inputs
-    ctx.save_for_backward(*tensors)
+    save(ctx, *tensors)
 
 
 def _differentiate_entropy(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
     logits, mask, counted = ctx.saved_tensors
     arguments = logits, weights, mask, ctx.temperature
-    if torch.is_grad_enabled():
+    if _is_differentiated():
         return _cleared(formulas.entropy_gradient(*arguments), counted), None, None, None
     return _entropy_backward(*arguments, counted), None, None, None
 
@@ -120,4 +148,4 @@ _log_prob_backward.register_fake(_like_logits)
 entropy.register_fake(_per_row)
 entropy.register_autograd(_differentiate_entropy, setup_context=_remember_entropy)
 _entropy_backward.register_fake(_like_logits)
-sample.register_fake(lambda logits, *_: logits.new_empty(logits.shape[:-1], dtype=torch.int64))
+sample.register_fake(lambda *arguments: _per_row(*arguments).long())

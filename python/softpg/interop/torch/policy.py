@@ -7,7 +7,7 @@ from torch import Tensor
 
 from softpg import checks
 from softpg.interop.torch import formulas, operators
-from softpg.interop.torch.tensors import checked, flags, is_transformed
+from softpg.interop.torch.tensors import checked, flags, is_transformed, keeping_tangents
 
 
 def _masks(
@@ -35,6 +35,7 @@ def _zero_at_padding(values: Tensor, counted: Tensor | None) -> Tensor:
 
 
 def _blanked(logits: Tensor, counted: Tensor | None) -> Tensor:
+    logits = keeping_tangents(logits)
     return _zero_at_padding(logits, None if counted is None else counted[..., None])
 
 
@@ -64,7 +65,8 @@ def _log_probs(
         logs = formulas.log_prob(_blanked(logits, counted), actions, legal, temperature)
     else:
         raise NotImplementedError(
-            f"estimator {estimator!r} needs backward() or torch.autograd.grad"
+            f"estimator {estimator!r} needs backward() or torch.autograd.grad, "
+            "not torch.func or forward-mode differentiation"
         )
     return _zero_at_padding(logs, counted), counted
 
@@ -80,8 +82,8 @@ def selective_log_softmax(
 ) -> Tensor:
     """log π(index), with no temporary the size of ``logits``.
 
-    ``estimator`` changes only the backward pass, so it brings ALT to any loss on the result. That
-    needs raw logits: on log-probabilities, ALT is silently REG. "guarded" assumes a loss to minimise.
+    ``estimator`` changes only the backward pass, so it brings ALT to any loss on the result.
+    "guarded" needs raw logits, and a loss to minimise.
     """
     checked("index", index, checked("logits", logits).shape[:-1])
     logs, _ = _log_probs(logits, index, None, estimator, mask, padding_mask, temperature)
@@ -142,7 +144,7 @@ def policy_loss(
 ) -> Tensor:
     """The mean of -δ·log π(A), to be minimised. Its gradient is the mean of -δ·(e_A - c·π).
 
-    Advantages are constants. Pass raw logits: on log-probabilities, ALT is silently REG.
+    Advantages are constants. "guarded" needs raw logits.
     """
     advantages = _constant("advantages", advantages, logits)
     logs, counted = _log_probs(
@@ -163,10 +165,7 @@ def ppo_loss(
     padding_mask: Tensor | None = None,
     temperature: float = 1.0,
 ) -> Tensor:
-    """PPO's clipped loss. The gradient is scaled by π/π_old, and is 0 where the clip is active.
-
-    Pass raw logits: on log-probabilities, ALT is silently REG.
-    """
+    """PPO's clipped loss. The gradient is scaled by π/π_old, and is 0 where the clip is active."""
     if not clip >= 0:
         raise ValueError(f"clip must be at least 0, got {clip}")
     advantages = _constant("advantages", advantages, logits)

@@ -22,8 +22,71 @@ def is_transformed() -> bool:
 
     A custom operator would give those a derivative of zero, without a word.
     """
-    return not torch.compiler.is_compiling() and (
-        forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def _raise_at(wrong: Tensor, message: str) -> None:
+    if wrong.any():
+        raise ValueError(message.format(int(wrong.flatten().nonzero()[0])))
+
+
+@torch.library.custom_op("softpg::refuse", mutates_args=())
+def _refuse(wrong: Tensor, message: str) -> Tensor:
+    _raise_at(wrong, message)
+    return wrong.new_zeros(())
+
+
+_refuse.register_fake(lambda wrong, _: wrong.new_empty(()))
+_refuse.register_vmap(lambda _, __, wrong, message: (_refuse(wrong, message), None))
+
+
+def unless(wrong: Tensor, message: str, tensor: Tensor) -> Tensor:
+    """``tensor``, or a ValueError whose message has the first place that is ``wrong`` in its {}.
+
+    A trace cannot branch on values, and drops an operator unless its result is used.
+    """
+    if torch.compiler.is_compiling() or is_transformed():
+        return tensor.masked_fill(_refuse(wrong, message), 0)
+    _raise_at(wrong, message)
+    return tensor
+
+
+@torch.library.custom_op("softpg::refuse_outer_duals", mutates_args=())
+def _refuse_outer_duals(like: Tensor) -> Tensor:
+    if forward_ad._current_level >= 0:
+        raise NotImplementedError(
+            "torch.compile drops the tangents of dual tensors that are made outside it: "
+            "compile the whole derivative, such as a function that calls torch.func.jvp"
+        )
+    return like.new_zeros((), dtype=torch.bool)
+
+
+_refuse_outer_duals.register_fake(lambda like: like.new_empty((), dtype=torch.bool))
+
+
+def keeping_tangents(tensor: Tensor) -> Tensor:
+    """``tensor``, or an error when compiled code is run inside a dual level that it did not open."""
+    if (
+        torch.compiler.is_compiling()
+        and forward_ad._current_level >= 0
+        and not torch._C._are_functorch_transforms_active()
+        and forward_ad.unpack_dual(tensor).tangent is None
+    ):
+        return tensor.masked_fill(_refuse_outer_duals(tensor.detach()), 0)
+    return tensor
+
+
+def empty_result(first: Tensor, others: tuple[Any, ...], shape: tuple[int, ...]) -> Tensor:
+    """An operator's result in a trace. One meta tensor among real ones would also bring us here."""
+    if not first.is_meta and any(isinstance(x, Tensor) and x.is_meta for x in others):
+        raise ValueError(f"tensors must all be on {first.device}, but one is on the meta device")
+    return first.new_empty(shape)
+
+
+def save(ctx: Any, *tensors: Tensor | None) -> None:
+    """Autograd refuses to keep what was made in inference mode, as a rollout's actions often are."""
+    ctx.save_for_backward(
+        *(x.clone() if x is not None and x.is_inference() else x for x in tensors)
     )
 
 
@@ -47,13 +110,8 @@ def flags(name: str, given: Tensor | None, shape: tuple[int, ...]) -> Tensor | N
     sizes = zip(reversed(checked(name, given).shape), reversed(shape), strict=False)
     if given.ndim > len(shape) or not all(have == 1 or have == want for have, want in sizes):
         raise ValueError(f"{name} must broadcast to shape {tuple(shape)}, got {tuple(given.shape)}")
+    if given.dtype == torch.bool:
+        return given
     converted = given.bool()
-    if (
-        given.dtype != torch.bool
-        and not torch.compiler.is_compiling()
-        and (given != converted).any()
-    ):
-        raise ValueError(
-            f"{name} must be true or false, or 0 or 1, got {given[given != converted][0]}"
-        )
-    return converted
+    message = name + " must be true or false, or 0 or 1, but is not in entry {}"
+    return unless(given != converted, message, converted)
