@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 T = TypeVar("T")
+_MOST_LISTED = 2**27
 
 # What other libraries and papers call our options.
 _ALIASES = {"learning_rate": "lr", "alpha": "lr", "beta": "critic_lr", "discount": "gamma"}
@@ -35,18 +36,18 @@ def one_of(name: str, value: T, known: Collection[object]) -> T:
 
 def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, got {value!r}")
+        raise TypeError(f"{name} must be True or False, got {reprlib.repr(value)}")
     return bool(value)
 
 
 def whole(name: str, value: Any, low: int = 1, high: int = 2**53) -> int:
     """An integer in [low, high]. A float such as 1e6 will do."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
-        raise TypeError(f"{name} must be a whole number, got {value!r}")
+        raise TypeError(f"{name} must be a whole number, got {reprlib.repr(value)}")
     number = int(value // 1)  # type: ignore[call-overload]
     if not low <= number <= high:
         limits = f"at least {low}" if number < low else f"at most {high:,}"
-        raise ValueError(f"{name} must be {limits}, got {value!r}")
+        raise ValueError(f"{name} must be {limits}, got {reprlib.repr(value)}")
     return number
 
 
@@ -64,6 +65,8 @@ def reals(name: str, value: object, low: float = -math.inf, high: float = math.i
 def real_array(name: str, value: object) -> NDArray[Any]:
     if type(value).__name__ == "MaskedArray" and np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries, which would count like the rest: fill them")
+    if isinstance(value, (list, tuple, range)) and _listed(value) > _MOST_LISTED:
+        raise ValueError(f"{name} must list at most {_MOST_LISTED:,} numbers")
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -73,15 +76,45 @@ def real_array(name: str, value: object) -> NDArray[Any]:
     return array
 
 
+def _listed(value: Any) -> int:
+    """The size of nested lists, which may repeat one list so often that NumPy would never finish."""
+    size = 1
+    for _ in range(64):
+        if not (isinstance(value, (list, tuple, range)) and value):
+            break
+        size *= len(value[: _MOST_LISTED + 1] if type(value) is range else value)
+        value = value[0]
+    return size
+
+
 def real(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
-    return float(shaped(name, reals(name, value, low, high), ()))
+    return float(reals(name, shaped(name, real_array(name, value), ()), low, high))
+
+
+def one_each(name: str, value: Any, shape: tuple[int, ...] = ()) -> NDArray[Any]:
+    """A reward or flag for each entry of ``shape``, from an array or tensor that may be a column."""
+    if hasattr(value, "detach"):  # NumPy cannot read a tensor with a gradient, or in bfloat16.
+        value = value.tolist()
+    array = real_array(name, value)
+    if array.shape[: len(shape)] == shape and array.size == math.prod(shape):
+        return array.reshape(shape)
+    return shaped(name, array, shape)
 
 
 def reward(name: str, value: Any) -> float:
-    """``real``, made quick for what is called at every step."""
+    """One finite number, made quick for what is called at every step."""
+    if isinstance(value, (np.floating, np.integer, np.bool_)):
+        value = float(value)
     if isinstance(value, (float, int)) and -1e308 < value < 1e308:
         return value
-    return real(name, value)
+    return real(name, one_each(name, value))
+
+
+def ending(name: str, value: Any) -> bool:
+    """One flag, such as ``terminated``, in any form that a reward may have."""
+    if isinstance(value, (bool, np.bool_)):
+        return bool(value)
+    return bool(flags(name, one_each(name, value)))
 
 
 def flags(name: str, value: object) -> NDArray[np.bool_]:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,9 @@ from softpg.lanes import Array
 
 Space = spaces.Space[Any]
 MOST_ACTIONS = 2**24
+MOST_NUMBERS, MOST_PARTS, MOST_LEVELS = 2**25, 2**16, 32
+"""Of one observation."""
+MASK_ENTRY = 'observation["action_mask"]'
 
 
 def as_space(name: str, given: object) -> Space:
@@ -22,18 +25,51 @@ def as_space(name: str, given: object) -> Space:
         return given
     if isinstance(given, tuple):
         shape = tuple(checks.whole(f"the shape in {name}", size, high=2**24) for size in given)
+        _check_size(name, math.prod(shape))
         return spaces.Box(-np.inf, np.inf, shape, np.float64)
     return spaces.Discrete(checks.whole(f"{name}, if not a Gymnasium space,", given))
+
+
+def _check_size(name: str, size: int) -> None:
+    if size > MOST_NUMBERS:
+        raise ValueError(f"{name} must hold at most {MOST_NUMBERS:,} numbers, got {size:,}")
+
+
+def _check_extent(space: Space) -> None:
+    """Refuses a space that is too large or too deep, before anything is made for it."""
+    level, parts, size = [space], 0, 0
+    for _ in range(MOST_LEVELS + 1):
+        size += sum(math.prod(part.shape) for part in level if part.shape is not None)
+        _check_size("observation_space", size)
+        groups = [part for part in level if isinstance(part, spaces.Tuple | spaces.Dict)]
+        parts += sum(len(group.spaces) for group in groups)
+        if parts > MOST_PARTS:
+            raise ValueError(f"observation_space must have at most {MOST_PARTS:,} parts")
+        level = [part for group in groups for _, part in _parts(group)]
+        if not level:
+            return
+    raise ValueError(f"observation_space must be nested at most {MOST_LEVELS} levels deep")
+
+
+def _parts(group: Any) -> Iterable[tuple[Any, Space]]:
+    return group.spaces.items() if isinstance(group, spaces.Dict) else enumerate(group.spaces)
 
 
 def as_action_space(given: object) -> spaces.Discrete:  # type: ignore[type-arg, unused-ignore]
     space = as_space("action_space", given)
     if not isinstance(space, spaces.Discrete):
+        shown = type(space).__name__ if space.shape is None else space
         raise TypeError(
-            f"action_space must be Discrete, as a softmax picks one of a list of actions; got {space}"
+            f"action_space must be Discrete, as a softmax picks one of a list of actions; got {shown}"
         )
     checks.whole("the number of actions", space.n, high=MOST_ACTIONS)
     return space
+
+
+def action_values(space: Any) -> Any:
+    """What an environment is sent for each action: the space's dtype, with int for int64."""
+    values = range(int(space.start), int(space.start) + int(space.n))
+    return values if space.dtype == np.int64 else np.array(values, space.dtype)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,14 +96,13 @@ def _leaves(space: Space, path: tuple[Any, ...] = ()) -> Iterator[_Leaf]:
         case spaces.Discrete():
             yield leaf(space.start, int(space.start) + int(space.n) - 1, True)
         case spaces.MultiDiscrete():
-            yield leaf(space.start, space.start + space.nvec - 1, True)
+            yield leaf(space.start, space.start + (space.nvec - 1.0), True)
         case spaces.MultiBinary():
             yield leaf(0, 1, True)
         case spaces.Box():
             yield leaf(space.low, space.high, False)
         case spaces.Tuple() | spaces.Dict():
-            parts = space.spaces
-            for key, part in parts.items() if isinstance(parts, dict) else enumerate(parts):
+            for key, part in _parts(space):
                 yield from _leaves(part, (*path, key))
         case _:
             raise TypeError(
@@ -80,6 +115,7 @@ class Layout:
     """Where each part of an observation goes in a vector of ``size`` numbers."""
 
     def __init__(self, space: Space) -> None:
+        _check_extent(space)
         self.space = space
         self._leaves = list(_leaves(space))
         if not sum(leaf.low.size for leaf in self._leaves):
@@ -90,12 +126,28 @@ class Layout:
             [np.full(leaf.low.size, leaf.discrete) for leaf in self._leaves]
         )
         self.size = len(self.low)
+        self.mask_part = self._mask_part()
+        """Where a Dict observation's entry "action_mask" goes, if it has one."""
         self.plain_states = range(0)
         if isinstance(space, spaces.Discrete):
             self.plain_states = range(int(space.start), int(space.start) + int(space.n))
         self._plain_shape = (self.size,) if isinstance(space, spaces.Box) else None
         if self._plain_shape != space.shape or self.size > 64:
             self._plain_shape = None
+
+    def _mask_part(self) -> slice | None:
+        ends = np.cumsum([0, *(leaf.low.size for leaf in self._leaves)]).tolist()
+        found = [i for i, leaf in enumerate(self._leaves) if leaf.path[:1] == ("action_mask",)]
+        return slice(ends[found[0]], ends[found[-1] + 1]) if found else None
+
+    def legal(
+        self, vectors: Any, mask: Any, shape: tuple[int, ...], used: Array | None = None
+    ) -> Any:
+        """The actions that both ``mask`` and the observations' own allow. None if neither exists."""
+        legal = None if mask is None else legal_actions(mask, shape, used)
+        if self.mask_part is None:
+            return legal
+        return narrowed(legal, vectors[..., self.mask_part], shape, used, MASK_ENTRY)
 
     def vector(self, observation: Any, name: str = "observation") -> Any:
         """One observation, checked, in a form that can be assigned to ``size`` numbers."""
@@ -169,13 +221,39 @@ class Layout:
         )
 
 
-def legal_actions(mask: object, shape: tuple[int, ...], used: Array | None = None) -> Array:
+def legal_actions(
+    mask: object, shape: tuple[int, ...], used: Array | None = None, name: str = "mask"
+) -> Array:
     """A checked action mask of shape [actions] or [rows, actions]."""
-    legal = checks.flags("mask", mask)
-    if legal.shape != shape:
-        legal = checks.stretched("mask", legal, shape)
+    given = checks.real_array(name, mask)
+    if given.shape != shape:
+        given = checks.stretched(name, given, shape)
+    elif len(shape) == given.itemsize == 1:  # Bytes are checked several times faster than arrays.
+        raw = given.tobytes()
+        if 1 in raw and not raw.translate(None, b"\0\1"):
+            return given.astype(bool)
+    if used is not None and given.dtype != bool:
+        given = np.where(used[:, None], given, 0)
+    return _some_left(checks.flags(name, given), used, name)
+
+
+def narrowed(
+    legal: Array | None,
+    mask: object,
+    shape: tuple[int, ...],
+    used: Array | None = None,
+    name: str = "mask",
+) -> Array:
+    """The ``legal`` actions that a further mask allows too."""
+    allowed = legal_actions(mask, shape, used, name)
+    if legal is None:
+        return allowed
+    return _some_left(legal & allowed, used, f"{name}, with the other masks,")
+
+
+def _some_left(legal: Array, used: Array | None, name: str) -> Array:
     stuck = ~legal.any(axis=-1) if used is None else used & ~legal.any(axis=-1)
     if stuck.any():
         where = f" in row {stuck.argmax()}" if stuck.ndim else ""
-        raise ValueError(f"mask leaves no legal action{where}")
+        raise ValueError(f"{name} leaves no legal action{where}")
     return legal

@@ -32,13 +32,17 @@ class _Copies:
         self.streams = lanes.lines(2, count, np.uint64)
         self.simulator = Simulator(task, self.exchange, self.streams)
 
-    def reset(self, seed: object) -> None:
+    def reset(self, seed: object, chosen: Any = True) -> None:
         """A seed starts a new run, so it also winds back the clock that ``swap_actions_at`` reads."""
         if seed is not None:
-            self.streams[:] = streams.from_seed(seed, self.streams.shape[1])
-            self.simulator.clock[:] = self.simulator.state[:] = 0
-        self.exchange.active[:] = True
+            np.copyto(self.streams, streams.from_seed(seed, self.streams.shape[1]), where=chosen)
+            for array in (self.simulator.clock, self.simulator.state):
+                np.copyto(array, 0, where=chosen)
+        active = self.exchange.active
+        later = active | chosen
+        active[:] = chosen
         self.simulator.restart()
+        active[:] = later
 
     @property
     def started(self) -> bool:
@@ -57,7 +61,7 @@ class _Copies:
     def _arrays(self) -> list[Array]:
         simulator, exchange = self.simulator, self.exchange
         own = [simulator.state, simulator.clock, simulator.age, self.streams]
-        return [*own, exchange.active, exchange.observations]
+        return [*own, exchange.active, exchange.observations, exchange.reached]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Copies, self._arguments, self._arrays()
@@ -65,6 +69,15 @@ class _Copies:
     def __setstate__(self, arrays: list[Array]) -> None:
         for array, saved in zip(self._arrays(), arrays, strict=True):
             array[...] = saved
+
+
+def _refuse_options(options: dict[str, Any] | None, *known: str) -> None:
+    if unknown := [name for name in options or {} if name not in known]:
+        allowed = f"only {known[0]}" if known else "none"
+        raise ValueError(
+            f"reset got the options {unknown}, but a native task takes {allowed}: "
+            "its start distribution is fixed"
+        )
 
 
 class NativeEnv(gymnasium.Env[Any, Any]):
@@ -91,6 +104,7 @@ class NativeEnv(gymnasium.Env[Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        _refuse_options(options)
         super().reset(seed=seed)
         fresh = seed is not None or not self._copies.started
         self._copies.reset(int(self.np_random.integers(2**63)) if fresh else None)
@@ -123,12 +137,21 @@ class NativeVectorEnv(VectorEnv):  # type: ignore[type-arg, unused-ignore]
     def reset(
         self, *, seed: Any = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:
+        _refuse_options(options, "reset_mask")
+        copies, exchange = self._copies, self._copies.exchange
+        chosen = checks.flags("reset_mask", (options or {}).get("reset_mask", True))
+        checks.shaped("reset_mask", chosen, (), (self.num_envs,))
+        if not (copies.started or chosen.all()):
+            raise ResetNeeded("reset_mask leaves out copies that have never been reset")
         if np.ndim(seed) == 0:
             super().reset(seed=seed)
         if seed is None and not self._copies.started:
             seed = int(self.np_random.integers(2**63))
-        self._copies.reset(seed)
-        return self._copies.observations(self._copies.exchange.observations), {}
+        # A copy that is left waiting for its autoreset still shows its episode's last observation.
+        last = exchange.reached.copy()
+        copies.reset(seed, chosen)
+        exchange.reached[:] = last
+        return copies.observations(np.where(exchange.active, exchange.observations, last)), {}
 
     def step(self, actions: Any) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         copies, exchange = self._copies, self._copies.exchange

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from softpg import _core, checks, kernels
 from softpg.lanes import Array
+from softpg.mdp import matrices
 from softpg.mdp import outcomes as reading
 from softpg.mdp.outcomes import Outcomes
 from softpg.spaces import legal_actions
@@ -34,14 +35,19 @@ class FiniteMDP:
 
     Args:
         transitions: Probabilities [states, actions, states], or a SciPy sparse matrix
-            [states·actions, states] whose row is state·actions + action.
-        rewards: [states, actions], or one per transition, dense or sparse.
+            [states·actions, states] whose row is state·actions + action, or one dense or sparse
+            matrix [states, states] per action.
+        rewards: [states, actions], or one per transition, laid out as those are. With one matrix
+            per action, also [states].
         start: The first state, or a distribution over states.
         terminated: What ends an episode: entering a state [states], an action [states, actions],
             or a transition, dense or sparse. A state that ends episodes needs no transitions.
-        mask: The legal actions, [states, actions]. The others need no transitions.
+        mask: The legal actions, [states, actions]. The others need no transitions, and their
+            rewards need not be finite.
         noise: The standard deviation of Gaussian noise on every reward.
         max_episode_steps: A time limit for simulation. Exact answers ignore it.
+        per_action: Whether the first axis of dense arrays is the action. The shape tells, unless
+            there are as many actions as states.
     """
 
     def __init__(
@@ -54,9 +60,20 @@ class FiniteMDP:
         mask: ArrayLike | None = None,
         noise: float = 0.0,
         max_episode_steps: int | None = None,
+        per_action: bool | None = None,
     ) -> None:
-        outcomes, states, actions = reading.from_arrays(transitions, rewards, terminated)
-        self._build(outcomes, spaces.Discrete(states), spaces.Discrete(actions), start, mask)
+        by_action = matrices.is_per_action(transitions, per_action)
+        try:
+            arrays = matrices.by_state(transitions, rewards, terminated, by_action)
+            outcomes, states, actions = reading.from_arrays(*arrays)
+            self._build(outcomes, spaces.Discrete(states), spaces.Discrete(actions), start, mask)
+        except ValueError as error:
+            if not by_action:
+                raise
+            raise ValueError(
+                f"{error}. transitions were read as one matrix per action, "
+                "and not as (states, actions, states)"
+            ) from None
         self.noise = checks.real("noise", noise, 0)
         if max_episode_steps is not None:
             self.max_episode_steps = checks.whole("max_episode_steps", max_episode_steps)
@@ -66,14 +83,14 @@ class FiniteMDP:
 
     @classmethod
     def from_gymnasium(cls, env: Any) -> "FiniteMDP":
-        """From an environment with a ``P`` table, or its id, such as "FrozenLake-v1"."""
+        """From an environment with a ``P`` table, or its id, such as "FrozenLake-v1".
+
+        A wrapper or subclass that may change the task is refused. A class of your own is checked
+        against its table, on a copy that takes some thousands of steps.
+        """
         from softpg.mdp.gymnasium import read
 
-        outcomes, space_pair, start, mask, limit = read(env)
-        mdp = cls.__new__(cls)
-        mdp._build(outcomes, *space_pair, start, mask)
-        mdp.max_episode_steps = limit
-        return mdp
+        return read(env, cls)
 
     def to_arrays(self) -> dict[str, Array]:
         """The whole MDP, for storing."""
@@ -129,6 +146,8 @@ class FiniteMDP:
         count = self.states * self.actions
         checks.reals("each next state", outcomes.next_states, 0, self.states - 1)
         checks.reals("each state and action", outcomes.pairs, 0, count - 1)
+        if self.mask is not None:
+            outcomes = reading.finite_where_illegal(outcomes, ~self.mask.ravel())
         chances = checks.reals("transitions", outcomes.probabilities, 0)
         outcomes = outcomes._replace(probabilities=chances).where(chances > 0)
         if self.mask is not None:
@@ -142,6 +161,11 @@ class FiniteMDP:
             count,
             lambda pair: " for state {} and action {}".format(*divmod(pair, self.actions)),
         )
+        if np.isneginf(outcomes.rewards).any():
+            raise ValueError(
+                "rewards must be finite at legal actions, got -inf: to rule such actions out, "
+                "pass mask=, as in mask=rewards > -np.inf"
+            )
         return outcomes._replace(
             probabilities=chances, rewards=checks.reals("rewards", outcomes.rewards)
         )

@@ -36,7 +36,8 @@ def from_arrays(transitions: Any, rewards: Any, terminated: Any) -> tuple[Outcom
         dense = checks.real_array("transitions", transitions)
         if dense.ndim != 3 or 0 in dense.shape or dense.shape[0] != dense.shape[2]:
             raise ValueError(
-                f"transitions must have shape (states, actions, states), got {dense.shape}"
+                "transitions must have shape (states, actions, states), or be one square matrix "
+                f"per action, got {dense.shape}"
             )
         states, actions, _ = dense.shape
         pairs, next_states = dense.reshape(-1, states).nonzero()
@@ -65,6 +66,8 @@ def from_arrays(transitions: Any, rewards: Any, terminated: Any) -> tuple[Outcom
 def _per_outcome(
     name: str, given: Any, pairs: Array, next_states: Array, states: int, actions: int
 ) -> Array:
+    if hasattr(given, "tocsr") and given.shape == (states, actions):
+        given = given.toarray()
     if hasattr(given, "tocsr"):
         if given.shape != (states * actions, states):
             raise ValueError(
@@ -76,6 +79,13 @@ def _per_outcome(
     return (
         array.ravel()[pairs] if array.ndim == 2 else array.reshape(-1, states)[pairs, next_states]
     )
+
+
+def finite_where_illegal(outcomes: Outcomes, illegal: Array) -> Outcomes:
+    """Drops all that follows an illegal pair, if any of it is not finite."""
+    finite = np.isfinite(outcomes.probabilities) & np.isfinite(outcomes.rewards)
+    dropped = illegal & (np.bincount(outcomes.pairs[~finite], minlength=len(illegal)) > 0)
+    return outcomes.where(~dropped[outcomes.pairs])
 
 
 def with_exits(outcomes: Outcomes, pairs: Array, actions: int) -> Outcomes:

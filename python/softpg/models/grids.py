@@ -12,6 +12,21 @@ from softpg.models.base import Coder, Samples
 from softpg.models.linear_map import LinearModel
 from softpg.spaces import Layout
 
+_MOST_MASKED_BYTES = 2**32
+
+
+def _bits(cells: Array) -> float:
+    return float(np.log2(cells).sum())
+
+
+def _check_countable(cells: Array) -> None:
+    """Even to count the cells of a grid of very many dimensions would take minutes."""
+    if _bits(cells) > 256:
+        raise MemoryError(
+            f"a grid over observation_space would have about 2^{_bits(cells):.0f} cells, which "
+            "would take more memory than there is. Use the model Linear or MLP."
+        )
+
 
 def is_bounded(low: Array, high: Array) -> Array:
     """Many environments write "no bound" as the largest float32."""
@@ -58,6 +73,12 @@ class Tabular(LinearModel):
                 f"model Tabular needs discrete observations, got {layout.space}: use Tiles or Linear"
             )
         cells = layout.high - layout.low + 1
+        if (part := layout.mask_part) is not None:
+            # Each action doubles the table, for a mask that nearly always follows from the rest.
+            row_bytes = 8 * (len(cells[part]) + 1)
+            if _bits(cells) > math.log2(_MOST_MASKED_BYTES / row_bytes):
+                cells[part] = 1
+        _check_countable(cells)
         grids = Grids(
             layout.low, np.ones(layout.size), cells - 1, cells, np.zeros((1, layout.size))
         )
@@ -98,6 +119,7 @@ class Tiles(LinearModel):
         tiles = checks.stretched("tiles", np.array(self.tiles), low[real].shape)
         scale, cells = np.ones(layout.size), high - low + 1
         scale[real], cells[real] = tiles / (high - low)[real], tiles + 1
+        _check_countable(cells)
         # Shifts in the ratio 1, 3, 5, ... keep the tilings off the diagonal.
         offsets = np.zeros((self.tilings, layout.size))
         shifts = np.outer(np.arange(self.tilings), 2 * np.arange(real.sum()) + 1)

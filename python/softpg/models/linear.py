@@ -39,8 +39,11 @@ class Linear(LinearModel):
 def plain_coder(layout: Layout) -> Coder:
     """One active feature for each number of an observation, then the bias."""
     real, discrete = np.flatnonzero(~layout.discrete), np.flatnonzero(layout.discrete)
+    values_each = layout.high[discrete] - layout.low[discrete] + 1
+    if (count := values_each.sum()) > 2**62:
+        raise MemoryError(f"observation_space would take {count:.3g} one-hot features")
     sizes = np.ones(layout.size, np.int64)
-    sizes[discrete] = (layout.high - layout.low + 1)[discrete]
+    sizes[discrete] = values_each
     first_rows = np.append(0, np.cumsum(sizes))
     shifts = (first_rows[discrete] - layout.low[discrete])[:, None]
 

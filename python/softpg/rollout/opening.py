@@ -11,14 +11,16 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from softpg import checks
-from softpg.envs import TASKS, Table, Task
+from softpg.envs import ENTRY_POINT, TASKS, Table, Task
 from softpg.mdp import FiniteMDP
-from softpg.mdp.gymnasium import is_fully_described
-from softpg.rollout.sources import EnvSource, NativeSource, Source, VectorSource
+from softpg.mdp.layers import beyond_table
+from softpg.rollout.single_envs import EnvSource
+from softpg.rollout.sources import NativeSource, Source
+from softpg.rollout.vector_envs import VectorSource
 
 
 class Recipe:
-    """Makes any number of copies of an environment, given as an id, a FiniteMDP or a factory.
+    """Makes any number of copies of an environment, from an id, a spec, a FiniteMDP or a factory.
 
     A factory returns an Env. If it has a parameter ``num_envs``, it returns a VectorEnv instead.
     """
@@ -34,16 +36,16 @@ class Recipe:
     @property
     def identity(self) -> Any:
         """What the environment is. Any id but ours may be registered anew with another meaning."""
-        return (
-            self._env.id if isinstance(self._env, EnvSpec) and self._env.id in TASKS else self._env
-        )
+        return self._env.id if _native_options(self._env) == {} else self._env
 
     def _native_task(self) -> Task | None:
         env, options = self._env, self._options
         if isinstance(env, FiniteMDP):
             return Table.make(env, **options)
-        if isinstance(env, EnvSpec) and env.id in TASKS:
-            return TASKS[env.id].make(**options)
+        if (preset := _native_options(env)) is not None:
+            # As in gymnasium.make, a time limit of None leaves the spec's in force.
+            kept = {x for x in preset if x == "max_episode_steps" and options.get(x) is None}
+            return TASKS[env.id].make(**(preset | options | {x: preset[x] for x in kept}))
         if not (isinstance(env, EnvSpec) and "gymnasium.envs.toy_text" in str(env.entry_point)):
             return None
         own = {name: value for name, value in options.items() if name != "swap_actions_at"}
@@ -51,7 +53,7 @@ class Recipe:
             made = _make(env, own)
         except KeyError as error:
             raise ValueError(f"{env.id} does not know {error}, in env_params {own}") from None
-        if not is_fully_described(made):
+        if env.additional_wrappers or made.render_mode is not None or beyond_table(made):
             return None
         swap = options.get("swap_actions_at")
         return Table.make(FiniteMDP.from_gymnasium(made), swap_actions_at=swap)
@@ -73,6 +75,19 @@ class Recipe:
                 "To return a VectorEnv, give it a parameter num_envs"
             )
         return EnvSource(envs)
+
+
+def _native_options(env: Any) -> dict[str, Any] | None:
+    """For the spec of a native task with no wrappers, the options that it sets. Else None."""
+    if not (isinstance(env, EnvSpec) and env.id in TASKS and env.entry_point == ENTRY_POINT):
+        return None
+    options = dict(env.kwargs)
+    if options.pop("task", None) != env.id or env.additional_wrappers:
+        return None
+    checks.one_of("render_mode", options.pop("render_mode", None), [None])
+    if env.max_episode_steps != TASKS[env.id].default_limit:
+        options.setdefault("max_episode_steps", env.max_episode_steps or -1)
+    return options
 
 
 def _resolved(env: Any) -> Any:

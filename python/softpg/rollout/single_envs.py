@@ -1,0 +1,132 @@
+"""Environments that speak Gymnasium's interface. All that they return is checked and copied."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from softpg import checks, spaces
+from softpg.agents.track import EVENTS
+from softpg.envs import Simulator
+from softpg.envs.known import shared_mdp
+from softpg.lanes import Array, Exchange
+from softpg.mdp import FiniteMDP, protocol
+from softpg.mdp.layers import current_mask, mask_holder
+from softpg.rollout.sources import Source
+
+OBSERVATION, REWARD = "the environment's observation", "the environment's reward"
+INFO_MASK, METHOD_MASK = 'info["action_mask"]', "the result of action_masks()"
+
+
+class GymnasiumSource(Source):
+    _envs: list[Any]
+    _singles: list[Any]
+    """The single environments inside, as far as they can be reached."""
+
+    def start(self, exchange: Exchange, streams: Array) -> None:
+        self._exchange = exchange
+        self._layout = spaces.Layout(self.observation_space)
+        self._actions = spaces.action_values(self.action_space)
+        self.running = exchange.active
+        exchange.mask[:] = True
+        # Some environments pass their seed to a generator that takes only 32 bits.
+        self._reset((streams[0] >> 32).tolist())
+
+    @abc.abstractmethod
+    def _reset(self, seeds: list[int]) -> None: ...
+
+    def mdp(self) -> FiniteMDP | None:
+        return shared_mdp(self._envs)
+
+    def swapped(self, ago: int = 0) -> Array:
+        found = [getattr(env.unwrapped, "simulator", None) for env in self._singles or self._envs]
+        if all(isinstance(simulator, Simulator) for simulator in found):
+            return np.concatenate([simulator.swapped(ago) for simulator in found])  # type: ignore[union-attr]
+        return super().swapped(ago)
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+
+class EnvSource(GymnasiumSource):
+    """Single environments, stepped one after another."""
+
+    def __init__(self, envs: list[Any]) -> None:
+        self._envs = self._singles = envs
+        self.copies = len(envs)
+        self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
+        self.step = self._step
+
+    def _reset(self, seeds: list[int]) -> None:
+        exchange = self._exchange
+        # Memory views write one number several times faster than array indexing does.
+        lines = exchange.active, exchange.actions, exchange.rewards
+        lines += exchange.terminated, exchange.truncated  # type: ignore[assignment]
+        self._views: list[Any] = [line.data for line in lines]
+        self._now, self._reached = map(self._by_copy, (exchange.observations, exchange.reached))
+        self._holders = [None] * self.copies
+        for index, (env, seed) in enumerate(zip(self._envs, seeds, strict=True)):
+            observation, info = protocol.reset(env, seed=seed)
+            self._holders[index] = mask_holder(env)  # It may exist only after a reset.
+            self._present(index, observation, info)
+        self._always_masked = self._layout.mask_part is not None or any(
+            holder is not None for holder in self._holders
+        )
+
+    def _by_copy(self, lines: Array) -> Any:
+        return lines[0].data if self._layout.plain_states else lines.T
+
+    def _vector(self, observation: Any) -> Any:
+        vector = self._layout.vector(observation, OBSERVATION)
+        return vector[0] if self._layout.plain_states and type(vector) is np.ndarray else vector
+
+    def _present(self, index: int, observation: Any, info: Mapping[str, Any]) -> None:
+        self._now[index] = self._vector(observation)
+        self._present_mask(index, info)
+
+    def _present_mask(self, index: int, info: Mapping[str, Any]) -> None:
+        """An action is legal if every mask that the environment gives allows it."""
+        exchange, holder, legal = self._exchange, self._holders[index], None
+        shape = (len(exchange.mask),)
+        if (mask := info.get("action_mask")) is not None:
+            legal = spaces.legal_actions(mask, shape, name=INFO_MASK)
+        if holder is not None and (mask := current_mask(holder)) is not None:
+            legal = spaces.narrowed(legal, mask, shape, name=METHOD_MASK)
+        if self._layout.mask_part is not None:
+            legal = self._layout.legal(self._now[index], legal, shape)
+        if legal is not None:
+            exchange.masked = True
+            exchange.mask[:, index] = legal
+        elif exchange.masked:
+            exchange.mask[:, index] = True
+
+    def _step(self) -> int:
+        active, actions, rewards, terminations, truncations = self._views
+        states, events = self._layout.plain_states, 0
+        for index, env in enumerate(self._envs):
+            if not active[index]:
+                continue
+            observation, reward, terminated, truncated, info = protocol.step(
+                env, self._actions[actions[index]]
+            )
+            if not (type(reward) is float and -1e308 < reward < 1e308):
+                reward = checks.reward(REWARD, reward)
+            rewards[index] = reward
+            if terminated is not False or truncated is not False:
+                terminated = checks.ending("the environment's terminated", terminated)
+                truncated = checks.ending("the environment's truncated", truncated)
+            terminations[index], truncations[index] = terminated, truncated
+            if not terminated:
+                if not (type(observation) is int and observation in states):
+                    observation = self._vector(observation)
+                self._reached[index] = observation
+            if terminated or truncated:
+                self._present(index, *protocol.reset(env))
+            else:
+                self._now[index] = observation
+                if self._always_masked or self._exchange.masked or "action_mask" in info:
+                    self._present_mask(index, info)
+            events |= EVENTS[terminated][truncated]
+        return events

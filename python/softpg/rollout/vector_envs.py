@@ -1,0 +1,205 @@
+"""Gymnasium's vector environments, in any of the three autoreset modes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from softpg import checks, spaces
+from softpg.agents.track import events_in
+from softpg.envs.gymnasium import NativeVectorEnv
+from softpg.lanes import Array
+from softpg.mdp import protocol
+from softpg.mdp.layers import current_mask, mask_holder
+from softpg.rollout.single_envs import INFO_MASK, METHOD_MASK, OBSERVATION, REWARD, GymnasiumSource
+
+_MODES = (
+    "NEXT_STEP if the call after an episode's end only resets that copy, SAME_STEP if the call "
+    'that ends an episode also resets it, or DISABLED if reset(options={"reset_mask": ...}) does'
+)
+_SETTLING_STEPS = 8
+
+
+class VectorSource(GymnasiumSource):
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self._envs = [env]
+        core = env.unwrapped
+        self._singles = list(core.envs) if isinstance(core, SyncVectorEnv) else []
+        self.copies = env.num_envs
+        self.observation_space = env.single_observation_space
+        self.action_space = env.single_action_space
+        self._mode = _autoreset_mode(env)
+        self.shares_stream = not isinstance(core, SyncVectorEnv | AsyncVectorEnv | NativeVectorEnv)
+        self.step = self._step
+        self.prepare = self._prepare
+
+    def _reset(self, seeds: list[int]) -> None:
+        env, exchange = self._env, self._exchange
+        self._actions = np.array(self._actions, self.action_space.dtype)
+        self.running = exchange.active.copy()
+        self._resetting = np.zeros(self.copies, bool)
+        seed = seeds[0] if self.shares_stream else seeds
+        self._reset_copies(~self._resetting, seed=seed)
+        self._ask_masks = _mask_method(env, self._singles)
+        self._narrow_masks()
+        if self._mode is not AutoresetMode.NEXT_STEP:
+            return
+        if isinstance(env.unwrapped, AsyncVectorEnv) and not env.unwrapped.shared_memory:
+            self._settle(seeds)
+        elif type(env) in (SyncVectorEnv, AsyncVectorEnv) and exchange.batch.owners is not None:
+            # A copy that sat out a call would reorder what the one learner sees. These two can be
+            # reset early instead, which a wrapper might not survive.
+            self._mode = AutoresetMode.DISABLED
+
+    def _settle(self, seeds: list[int]) -> None:
+        """Without shared memory, a worker's reset does not cancel an autoreset that is due.
+
+        One may be due from earlier use. Only a step shows that none is, so a few are thrown away.
+        """
+        self._exchange.active[:] = False
+        for _ in range(_SETTLING_STEPS):
+            self._step()
+            if not self._resetting.any():
+                break
+        ready = ~self._resetting
+        if ready.any():
+            options = None if ready.all() else {"reset_mask": ready}
+            self._reset_copies(ready, seed=seeds, options=options)
+            self._narrow_masks()
+        self._exchange.active[:] = self.running
+
+    def _reset_copies(self, chosen: Array, **arguments: Any) -> None:
+        self._present(*protocol.reset(self._env, **arguments), chosen)
+
+    def _prepare(self) -> None:
+        self._exchange.active[:] = self.running & ~self._resetting
+
+    def _write(self, lines: Array, observations: Any, used: Array) -> None:
+        vectors = self._layout.vectors(observations, used.shape, OBSERVATION, used)
+        np.copyto(lines, vectors.T, where=used)
+
+    def _present(self, observations: Any, info: Mapping[str, Any], used: Array) -> None:
+        """Takes the observations that the ``used`` copies will act on, and the masks in ``info``."""
+        exchange = self._exchange
+        self._write(exchange.observations, observations, used)
+        if exchange.masked:
+            exchange.mask[:, used] = True
+        if (masks := info.get("action_mask")) is not None:
+            self._narrow(masks, used & info.get("_action_mask", True), INFO_MASK)
+
+    def _narrow_masks(self) -> None:
+        """Applies the masks that are not in ``info``, once all of a step's resets are done."""
+        if (part := self._layout.mask_part) is not None:
+            self._narrow(self._exchange.observations[part].T, ~self._resetting, spaces.MASK_ENTRY)
+        if self._ask_masks is not None:
+            used = ~self._resetting
+            if (masks := self._ask_masks(used)) is not None:
+                self._narrow(masks, used, METHOD_MASK)
+
+    def _narrow(self, masks: Any, used: Array, name: str) -> None:
+        legal = self._exchange.mask.T
+        # Gymnasium keeps lists as objects, with None for a copy that gave none.
+        is_listed = isinstance(masks, list | tuple) or getattr(masks, "dtype", None) == np.object_
+        if is_listed and len(masks) == self.copies:
+            masks = [legal[i] if x is None or not used[i] else x for i, x in enumerate(masks)]
+        self._exchange.masked = True
+        np.copyto(
+            legal, spaces.narrowed(legal, masks, legal.shape, used, name), where=used[:, None]
+        )
+
+    def _step(self) -> int:
+        exchange, active = self._exchange, self._exchange.active
+        actions = exchange.actions
+        if not active.all():  # Those that are resetting or finished need some legal action too.
+            actions = np.where(active, actions, exchange.mask.argmax(axis=0))
+        observations, rewards, terminated, truncated, info = protocol.step(
+            self._env, self._actions[actions]
+        )
+        rewards = checks.one_each(REWARD, rewards, active.shape)
+        terminated = self._flags("the environment's terminated", terminated)
+        truncated = self._flags("the environment's truncated", truncated)
+        ended = terminated | truncated
+        if self.shares_stream and self._resetting.any():
+            self._check_resets(rewards, ended)
+        np.copyto(exchange.rewards, np.where(active, rewards, 0))
+        if not np.isfinite(exchange.rewards).all():
+            checks.reals(REWARD, exchange.rewards)
+        exchange.terminated[:], exchange.truncated[:] = terminated & active, truncated & active
+        self._present(observations, info, ~ended | (self._mode is AutoresetMode.SAME_STEP))
+        exchange.reached[:] = exchange.observations
+        if (cut := exchange.truncated & ~terminated).any():
+            self._present_last(observations, info, cut)
+        if self._mode is AutoresetMode.NEXT_STEP:
+            if (ended & self._resetting).any():
+                _refuse_mode("ended an episode")
+            self._resetting = ended
+        elif self._mode is AutoresetMode.DISABLED and ended.any():
+            self._reset_copies(ended, options={"reset_mask": ended})
+        self._narrow_masks()
+        return events_in(exchange.terminated, exchange.truncated)
+
+    def _flags(self, name: str, given: Any) -> Array:
+        flags = np.asarray(given, bool)
+        if flags.shape == (self.copies,):
+            return flags
+        shape = (self.copies,)
+        return checks.one_each(name, flags, shape) if flags.ndim else np.full(shape, flags)
+
+    def _check_resets(self, rewards: Array, ended: Array) -> None:
+        # A wrapper may shift every reward, that of a reset included.
+        if self._env is self._env.unwrapped and rewards[self._resetting & ~ended].any():
+            _refuse_mode("paid a reward")
+
+    def _present_last(self, observations: Any, info: Mapping[str, Any], cut: Array) -> None:
+        """Takes the last observations of the episodes that were truncated."""
+        reached = self._exchange.reached
+        if self._mode is not AutoresetMode.SAME_STEP:
+            self._write(reached, observations, cut)
+            return
+        if "final_obs" not in info:
+            raise ValueError(
+                "env declares the autoreset_mode SAME_STEP, so when it truncates an episode it "
+                'must give the last observation in info["final_obs"], with one entry per copy'
+            )
+        for index in np.flatnonzero(cut):
+            reached[:, index] = self._layout.vector(info["final_obs"][index], "final_obs")
+
+
+def _autoreset_mode(env: Any) -> AutoresetMode:
+    """The attribute comes first: vector environments can share one metadata dict, and so be stale."""
+    for layer in (env.unwrapped, env):
+        if hasattr(layer, "autoreset_mode"):
+            return AutoresetMode(layer.autoreset_mode)
+    for layer in (env, env.unwrapped):
+        if "autoreset_mode" in layer.metadata:
+            return AutoresetMode(layer.metadata["autoreset_mode"])
+    raise ValueError(
+        f'env must declare metadata["autoreset_mode"], which {type(env.unwrapped).__name__} does '
+        f"not. Set it to a gymnasium.vector.AutoresetMode: {_MODES}"
+    )
+
+
+def _refuse_mode(deed: str) -> None:
+    raise ValueError(
+        f"env declares the autoreset_mode NEXT_STEP, but {deed} in the call that should only "
+        f"reset a copy. Declare {_MODES}"
+    )
+
+
+def _mask_method(env: Any, singles: list[Any]) -> Callable[[Array], Any] | None:
+    """What calls ``action_masks``, for at least the given copies, if there is such a method."""
+    if (holder := mask_holder(env)) is not None:
+        return lambda _: current_mask(holder)
+    holders = [mask_holder(single) for single in singles]
+    if any(holder is not None for holder in holders):
+        # The method need not work in a terminal state.
+        return lambda used: [
+            current_mask(holder) if wanted and holder is not None else None
+            for holder, wanted in zip(holders, used, strict=True)
+        ]
+    core = env.unwrapped
+    if isinstance(core, AsyncVectorEnv) and any(core.call("has_wrapper_attr", "action_masks")):
+        return lambda used: core.call("action_masks") if used.any() else None
+    return None
