@@ -54,7 +54,7 @@ KERNELS = {
     "linear_update": (f"weights features {SEEN} lr", f"estimator {POLICY}"),
     "reward_to_go": ("rewards axis", "gamma terminated next_values mask"),
     "gae": ("rewards values next_values gamma lam axis", "terminated truncated mask"),
-    "group_advantages": ("returns baseline axis", ""),
+    "group_advantages": ("returns baseline axis", "mask"),
 }
 
 

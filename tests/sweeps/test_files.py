@@ -114,3 +114,8 @@ def test_a_dry_run_writes_nothing_and_knows_what_is_done(write, tmp_path, capsys
     assert not (tmp_path / "out").exists()
     main(command), main([*command, "--dry-run"])
     assert "to run   0 runs" in capsys.readouterr().out
+
+
+def test_none_among_the_options_of_an_environment(write):
+    text = 'agent = "PPO"\nenv = "A-v0"\nenv_params = { a = "none", b = [1, "None"], c.d = "none" }'
+    assert file.read(write(text))["env_params"] == {"a": None, "b": [1, None], "c": {"d": None}}

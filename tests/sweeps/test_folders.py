@@ -1,6 +1,8 @@
 """Results on disk: nothing is lost, redone or mixed up."""
 
+import contextlib
 import errno
+import itertools
 import json
 import os
 import shutil
@@ -285,3 +287,42 @@ def test_any_executor(kind):
     spawn = multiprocessing.get_context("spawn")
     with ThreadPoolExecutor(2) if kind == "threads" else ProcessPoolExecutor(2, spawn) as executor:
         assert pg.sweep(**options, executor=executor).identical(pg.sweep(**options))
+
+
+def test_no_flipped_bit_loads_as_other_numbers(tmp_path):
+    expected = pg.sweep(**SMALL | {"seeds": 1, "bins": 1}, grid={"lr": [2, 3]}, out=tmp_path)
+    (path,) = tmp_path.glob("blocks/*.nc")
+    intact = path.read_bytes()
+    for place in range(len(intact)):
+        path.write_bytes(intact[:place] + bytes([intact[place] ^ 1]) + intact[place + 1 :])
+        with contextlib.suppress(ValueError):
+            assert pg.load_results(tmp_path).equals(expected), place
+
+
+def test_keys_and_values_in_any_script(tmp_path):
+    pg.set_num_threads(1)
+    request = SMALL | {"env": lambda **_: gymnasium.make("softpg/Chain-v0"), "episodes": 5}
+    request["grid"] = {"env.α": [1, 2**70], "env.需求": ["é", "高"]}
+    assert pg.sweep(**request, out=tmp_path).identical(pg.sweep(**request))
+
+
+def test_loading_tells_of_diverged_runs(tmp_path):
+    request = {"params": {"critic_lr": 1e300}, "seeds": 2, "steps": 9, "out": tmp_path}
+    with pytest.warns(UserWarning, match="2 of 2 runs diverged"):
+        pg.sweep("ActorCritic", "softpg/Bandit-v0", **request)
+    with pytest.warns(UserWarning, match="2 of 2 runs diverged"):
+        pg.load_results(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"seeds": range(10**30)},
+        {"seeds": itertools.count()},
+        {"grid": {"lr": range(10**12)}},
+        {"grid": {"env.noise": range(1000), "env.states": range(3, 1003)}},
+    ],
+)
+def test_huge_requests_are_refused(change):
+    with pytest.raises(ValueError, match="at most"):
+        pg.sweep(**SMALL | change)

@@ -282,7 +282,9 @@ class Agent(abc.ABC):
 
     def probs(self, observation: Any, mask: ArrayLike | None = None) -> Array:
         """The policy at an observation: [actions], or [learners, actions]."""
-        return kernels.softmax(self.logits(observation), mask=mask)
+        logits, layout = self.logits(observation), self.population.layout
+        vectors = layout.vectors(observation, logits.shape[:-1], "observation")
+        return kernels.softmax(logits, mask=layout.legal(vectors, mask, logits.shape))
 
     def logits(self, observation: Any) -> Array:
         """The logits behind ``probs``."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from softpg import checks, kernels, spaces
+from softpg import checks, kernels
 from softpg.agents.track import EVENTS, Track, events_in
 from softpg.lanes import Array
 
@@ -99,8 +99,9 @@ class SingleDesk(Desk):
         vector = observation if plain else self.layout.vector(observation)
         if active is not None:
             self._active(active)
-        if mask is not None:
-            self.exchange.mask[:, 0] = spaces.legal_actions(mask, (len(self.exchange.mask),))
+        if mask is not None or self.layout.mask_part is not None:
+            mask = self.layout.legal(vector, mask, (len(self.exchange.mask),))
+            self.exchange.mask[:, 0] = mask
         self.exchange.masked = mask is not None
         self._waiting[0] = IDLE
         if plain:
@@ -132,7 +133,8 @@ class SingleDesk(Desk):
         if not (type(reward) is float and -1e308 < reward < 1e308):
             reward = checks.reward("reward", reward)
         if terminated is not False or truncated is not False:
-            terminated, truncated = _flag("terminated", terminated), _flag("truncated", truncated)
+            terminated = checks.ending("terminated", terminated)
+            truncated = checks.ending("truncated", truncated)
         if not (type(elapsed) is float and 0 <= elapsed < math.inf):
             elapsed = checks.real("elapsed", elapsed, 0)
         if active is not None:
@@ -156,12 +158,6 @@ class SingleDesk(Desk):
         self._waiting[0] = IDLE
         if self._diverged[0]:
             _refuse_diverged()
-
-
-def _flag(name: str, value: Any) -> bool:
-    if isinstance(value, bool | np.bool_):
-        return bool(value)
-    return bool(checks.shaped(name, checks.flags(name, value), ()))
 
 
 def _refuse_diverged() -> None:
@@ -189,19 +185,23 @@ class PopulationDesk(Desk):
             )
         return checks.shaped("active", flags, self._shape)
 
+    def _column(self, name: str, values: Any) -> Array:
+        return checks.one_each(name, values, () if np.ndim(values) == 0 else self._shape)
+
     def _each(self, name: str, values: Any, active: Array, low: float = -math.inf) -> Array:
-        array = checks.shaped(name, checks.real_array(name, values), (), self._shape)
+        array = self._column(name, values)
         return checks.reals(name, np.where(active, array, 0), low)
 
     def _flags(self, name: str, values: Any, active: Array) -> Array:
-        return checks.shaped(name, checks.flags(name, values), (), self._shape) & active
+        return checks.flags(name, self._column(name, values)) & active
 
     def act(self, observation: Any, mask: Any, active: Any, greedy: bool) -> Array:
         exchange = self.exchange
         active = self._active(active)
         vectors = self.layout.vectors(observation, self._shape, "observation", active)
+        mask = self.layout.legal(vectors, mask, exchange.mask.T.shape, active)
         if mask is not None:
-            mask = spaces.legal_actions(mask, exchange.mask.T.shape, active).T
+            mask = mask.T
             exchange.masked = True
         if exchange.masked:
             np.copyto(exchange.mask, True if mask is None else mask, where=active)

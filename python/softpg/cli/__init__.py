@@ -47,7 +47,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (*_USER_ERRORS, gymnasium.error.Error) as error:
         if options.traceback or _is_from_users_code(error):
             raise
-        print(f"softpg: error: {error}", file=sys.stderr)
+        print(
+            f"softpg: error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr
+        )
         return 1
     return 0
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from softpg import checks
 from softpg.paper import experiments
-from softpg.sweeps import api, file
+from softpg.sweeps import file, running
 from softpg.sweeps.folder import Folder
 
 _RIVALS = {"entropy": "entropy bonus", "escort": "escort", "ascent": "exact gradient"}
@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> None:
             continue
         for stem in sweeps:
             started = time.perf_counter()
-            runs = api.run_into(Folder(folder / stem), file.experiment(folder / f"{stem}.toml"))
+            runs = running.run_into(Folder(folder / stem), file.experiment(folder / f"{stem}.toml"))
             print(f"{stem}: ran {runs:,} runs in {time.perf_counter() - started:.0f} s", flush=True)
         _draw(name, list(sweeps), folder)
     print(f"The sweep files{'' if options.files_only else ', results and figures'} are in {folder}")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from softpg import extras, kernels, memory
-from softpg.sweeps import api, file, workers
+from softpg.sweeps import file, running, workers
 from softpg.sweeps.estimate import estimate
 from softpg.sweeps.experiment import Experiment
 from softpg.sweeps.folder import Folder
@@ -29,6 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="FOLDER", help="where results are kept")
     parser.add_argument(
         "--dry-run", action="store_true", help="only give the size, memory and time"
+    )
+    parser.add_argument(
+        "--accept-changes", action="store_true", help="add to the folder although your code changed"
     )
     parser.add_argument("--workers", type=int, metavar="N", help="default: one per core")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
@@ -58,7 +61,9 @@ def run(options: argparse.Namespace) -> None:
         return
     started = time.perf_counter()
     with _executor(options.scheduler) as executor:
-        runs = api.run_into(folder, experiment, executor, options.shard, options.progress)
+        runs = running.run_into(
+            folder, experiment, executor, options.shard, options.progress, options.accept_changes
+        )
     seconds = time.perf_counter() - started
     rate = runs * budget.amount / seconds
     print(f"Ran {runs:,} runs in {seconds:.1f} s ({rate:,.0f} {budget.unit}s a second).")
@@ -77,7 +82,7 @@ def _print_state(folder: Folder, experiment: Experiment, shown: Path) -> None:
 
 
 def _dry_run(experiment: Experiment, folder: Folder | None, shard: tuple[int, int] | None) -> None:
-    wanted = api.missing_from(folder, experiment, shard)
+    wanted = running.missing_from(folder, experiment, shard)
     count = workers.local_workers()
     cost = estimate(experiment, wanted, count)
     print(f"to run   {int(wanted.sum()):,} runs, in {cost.blocks:,} blocks")

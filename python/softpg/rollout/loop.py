@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import gymnasium
 import numpy as np
 
 from softpg import checks, lanes, streams
@@ -13,7 +12,7 @@ from softpg.agents import Agent
 from softpg.agents.track import Track
 from softpg.lanes import Kernel
 from softpg.rollout.endings import MOST_EPISODE_STEPS
-from softpg.rollout.sources import NativeSource, Source
+from softpg.rollout.sources import Source
 
 _SECONDS_PER_TICK = 0.05
 
@@ -53,25 +52,12 @@ def begin(agent: Agent, source: Source, budget: Budget) -> Track:
             raise ValueError('critic="exact" needs a finite MDP, and env is not known to be one')
         agent.attach(mdp, source.swapped)
     track = agent.new_track(source.copies)
-    if counts_episodes and not _has_time_limit(source):
+    if counts_episodes and not source.has_time_limit():
         track.most_episode_steps = MOST_EPISODE_STEPS
     source.start(
         track.exchange, streams.spawn(population.nursery, source.copies // population.size)
     )
     return track
-
-
-def _has_time_limit(source: Source) -> bool:
-    if isinstance(source, NativeSource):
-        return source.task.max_episode_steps < np.inf
-    return all(map(_declares_time_limit, source._singles or source._envs))  # type: ignore[attr-defined]
-
-
-def _declares_time_limit(env: object) -> bool:
-    while isinstance(env, gymnasium.Wrapper) and not isinstance(env, gymnasium.wrappers.TimeLimit):
-        env = env.env
-    limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
-    return isinstance(env, gymnasium.wrappers.TimeLimit) or (limit or 0) > 0
 
 
 @contextlib.contextmanager

@@ -19,13 +19,13 @@ class Packer:
     def __init__(self, track: Track, source: NativeSource, curves: Curves) -> None:
         population = track.population
         self._running = source.running
-        self._arrays = [
+        self.arrays = [
             *population.per_learner_arrays(),
             *track.per_sample(),
             *source.simulator.per_sample(),
             *curves.per_sample(),
         ]
-        self._trajectories = [
+        self.trajectories = [
             x for x in (track.trajectories, *population.shared.values()) if x is not None
         ]
         self._used = track.used
@@ -39,7 +39,7 @@ class Packer:
             sources = count + np.flatnonzero(self._running[count:])
             targets = np.flatnonzero(~self._running[:count])
             self._move(np.concatenate([sources, targets]), np.concatenate([targets, sources]))
-            for trajectories in self._trajectories:
+            for trajectories in self.trajectories:
                 trajectories.move(sources, targets)
 
     def unpack(self) -> None:
@@ -49,5 +49,5 @@ class Packer:
         self._move(moved, self._places[moved])
 
     def _move(self, sources: Array, targets: Array) -> None:
-        for array in self._arrays:
+        for array in self.arrays:
             array[targets] = array[sources]

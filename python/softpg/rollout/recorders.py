@@ -8,7 +8,6 @@ from softpg import _core, lanes
 from softpg.agents.track import Track
 from softpg.lanes import Array
 from softpg.rollout.endings import Endings
-from softpg.rollout.endings import RunawayEpisodeError as RunawayEpisodeError
 from softpg.rollout.loop import Budget
 
 

@@ -4,6 +4,7 @@ import abc
 from collections.abc import Mapping
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from softpg import checks, spaces
@@ -17,6 +18,13 @@ from softpg.rollout.sources import Source
 
 OBSERVATION, REWARD = "the environment's observation", "the environment's reward"
 INFO_MASK, METHOD_MASK = 'info["action_mask"]', "the result of action_masks()"
+
+
+def _declares_time_limit(env: object) -> bool:
+    while isinstance(env, gymnasium.Wrapper) and not isinstance(env, gymnasium.wrappers.TimeLimit):
+        env = env.env
+    limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+    return isinstance(env, gymnasium.wrappers.TimeLimit) or (limit or 0) > 0
 
 
 class GymnasiumSource(Source):
@@ -38,6 +46,9 @@ class GymnasiumSource(Source):
 
     def mdp(self) -> FiniteMDP | None:
         return shared_mdp(self._envs)
+
+    def has_time_limit(self) -> bool:
+        return all(map(_declares_time_limit, self._singles or self._envs))
 
     def swapped(self, ago: int = 0) -> Array:
         found = [getattr(env.unwrapped, "simulator", None) for env in self._singles or self._envs]

@@ -33,6 +33,9 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def mdp(self) -> FiniteMDP | None: ...
 
+    @abc.abstractmethod
+    def has_time_limit(self) -> bool: ...
+
     def swapped(self, ago: int = 0) -> Array:
         """Where the order of the actions is reversed for the next step, or was ``ago`` before."""
         return np.zeros(self.copies, bool)
@@ -56,6 +59,9 @@ class NativeSource(Source):
 
     def mdp(self) -> FiniteMDP | None:
         return self.task.mdp
+
+    def has_time_limit(self) -> bool:
+        return self.task.max_episode_steps < np.inf
 
     def swapped(self, ago: int = 0) -> Array:
         return self.simulator.swapped(ago)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import warnings
 import zlib
 from collections.abc import Iterator
@@ -35,21 +36,43 @@ def check_format(found: object, path: Path) -> None:
         )
 
 
-def write(folder: Path, plan: dict[str, Any], learners: Array, arrays: dict[str, Array]) -> None:
-    """The name follows from the contents, so two processes that run one block leave one file."""
+def header_of(plan: dict[str, Any], learners: Array) -> Header:
+    cells, seeds = np.divmod(learners, len(plan["seeds"]))
+    _, firsts, inverse = np.unique(cells, return_index=True, return_inverse=True)
+    # In order of appearance, so that a resumed block keeps its name in a grid that was reordered.
+    distinct, setting = cells[np.sort(firsts)], firsts.argsort().argsort()[inverse]
+    axes = list(zip(plan["grid"], _digits(plan, distinct), strict=False))
+    settings = [
+        {key: items[picks[i]] for (key, items), picks in axes} for i in range(len(distinct))
+    ]
+    seeds = np.array(plan["seeds"])[seeds]
+    return Header(values.text(plan["identity"]), settings, setting, seeds, made_by())
+
+
+def _digits(plan: dict[str, Any], cells: Array) -> tuple[Array, ...]:
+    return np.unravel_index(cells, (*results.shape(plan)[:-1], 1))
+
+
+def name_of(header: Header) -> str:
+    """It follows from the runs, so two processes that run one block leave one file."""
+    seeds = header.seeds.astype(np.float64).tolist()
+    return values.digest([header.settings, header.setting.tolist(), seeds])
+
+
+def _variable_name(key: str) -> str:
+    """SciPy reads and writes names in Latin-1."""
+    return results.dimension(key).encode("latin-1", "backslashreplace").decode("latin-1")
+
+
+def write(folder: Path, plan: dict[str, Any], learners: Array, arrays: dict[str, Array]) -> Header:
     from scipy.io import netcdf_file
 
-    cells, seeds = np.divmod(learners, len(plan["seeds"]))
-    seeds = np.array(plan["seeds"], np.float64)[seeds]
-    distinct, setting = np.unique(cells, return_inverse=True)
-    digits = np.unravel_index(distinct, (*results.shape(plan)[:-1], 1))
-    axes = [(key, items, picks) for (key, items), picks in zip(plan["grid"], digits, strict=False)]
-    settings = [{key: items[picks[i]] for key, items, picks in axes} for i in range(len(distinct))]
-    labels = {
-        results.dimension(k): values.coordinate(items)[picks[setting]] for k, items, picks in axes
+    header, digits = header_of(plan, learners), _digits(plan, learners // len(plan["seeds"]))
+    columns = {"setting": header.setting.astype(np.int32), "seed": header.seeds} | {
+        _variable_name(key): values.coordinate(items)[picks]
+        for (key, items), picks in zip(plan["grid"], digits, strict=False)
     }
-    columns: dict[str, Array] = {"setting": setting.astype(np.int32), "seed": seeds, **labels}
-    name = values.digest([settings, setting.tolist(), seeds.tolist()])
+    name = name_of(header)
     unit, edges = results.time_axis(plan["identity"])
     with files.atomically(folder / f"{name}.nc") as path, path.open("wb") as stream:
         file: Any = netcdf_file(stream, "w", version=2)
@@ -58,14 +81,12 @@ def write(folder: Path, plan: dict[str, Any], learners: Array, arrays: dict[str,
         file.createVariable(unit, "d", (unit,))[:] = edges
         for key, array in (columns | arrays).items():
             _add_variable(file, key, array, unit, " ".join(columns) if key in arrays else None)
-        attributes = {
-            "experiment": values.text(plan["identity"]),
-            "settings": values.text(settings),
-        }
+        attributes = {"experiment": header.identity, "settings": values.text(header.settings)}
         for key, text in (attributes | made_by()).items():
             setattr(file, key, text)
         file.softpg_format = FORMAT
         file.close()
+    return header
 
 
 def _add_variable(file: Any, name: str, array: Array, unit: str, coordinates: str | None) -> None:
@@ -140,8 +161,19 @@ def read_header(path: Path) -> Header:
                 _checked(file, "seed").astype(np.int64),
                 {key: getattr(file, key).decode() for key in made_by()},
             )
+            _check_names(file, header, path)
     check_format(found, path)
     return header
+
+
+def _check_names(file: Any, header: Header, path: Path) -> None:
+    """Checksums cover only the values of variables."""
+    if re.fullmatch("[0-9a-f]{16}", path.stem) and path.stem != name_of(header):
+        raise ValueError("its settings do not match its name")
+    known = results.variables(1, "final_value" in file.variables)
+    others = file.variables.keys() - known.keys() - {"setting", "seed", "step", "episode"}
+    if len(others) != len(header.settings[0]) or not known.keys() <= file.variables.keys():
+        raise ValueError(f"it has the variables {', '.join(file.variables)}")
 
 
 def read_rows(path: Path, name: str, rows: Array) -> Array | float:

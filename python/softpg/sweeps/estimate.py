@@ -10,6 +10,8 @@ from softpg.lanes import Array
 from softpg.rollout.recorders import bin_edges
 from softpg.sweeps import blocks, results
 from softpg.sweeps.experiment import Experiment
+from softpg.sweeps.outcomes import attempt
+from softpg.sweeps.runs import Monitor, Task
 
 _TRIAL_SECONDS = 0.15
 _TRIALS = 4
@@ -42,7 +44,7 @@ def estimate(experiment: Experiment, wanted: Array, workers: int) -> Cost:
     return Cost(
         len(parts),
         _PROCESS_BYTES + workers * (largest + _PROCESS_BYTES // 4) + 32 * experiment.learners,
-        runs * (results.learner_bytes(experiment.plan) + 12 + 8 * len(experiment.grid)),
+        runs * (results.learner_bytes(experiment.variables) + 12 + 8 * len(experiment.grid)),
         float(seconds * runs / workers),
     )
 
@@ -54,9 +56,9 @@ def _seconds(experiment: Experiment, block: blocks.Block) -> float:
         trial = copy.copy(experiment)
         trial.budget = experiment.budget._replace(amount=amount)
         trial.edges = bin_edges(amount, len(experiment.edges))
-        vars(trial).pop("plan", None)
         started = time.perf_counter()
-        blocks.run_block(trial, block, blocks.buffers(trial, len(block.learners)), float)
+        task = Task(block, seeded=experiment.runs_user_code)
+        attempt(trial, task, blocks.buffers(trial, len(block.learners)), Monitor())
         taken = time.perf_counter() - started
         if amount == whole or (amount > 1 and taken - before[1] > _TRIAL_SECONDS):
             return taken + max(0, taken - before[1]) / (amount - before[0]) * (whole - amount)

@@ -1,11 +1,12 @@
 """What a sweep is asked to do, checked in full before any work starts."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import math
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,15 @@ from softpg.models import MLP, model_from
 from softpg.rollout import loop
 from softpg.rollout.opening import Recipe
 from softpg.rollout.recorders import bin_edges
-from softpg.sweeps import values
+from softpg.sweeps import results, values
+from softpg.sweeps.user_code import UserCode
 
 SEEDS, BINS = 30, 100  # The defaults.
 _PER_LEARNER = {*RANGES, "estimator", "logits_init"}
 _SET_BY_THE_SWEEP = {"seed", "learners"}
+_MOST_SEEDS = 10**8
+_MOST_VALUES = 10**6
+_MOST_GROUPS = 10**5
 
 
 @dataclasses.dataclass
@@ -77,7 +82,15 @@ class Experiment:
             for key, items in self.grid.items()
             if key in _PER_LEARNER and not any(item is None for item in items)
         ]
+        apart = math.prod(len(x) for key, x in self.grid.items() if key not in self._varying)
+        name = "the number of environments, models and other settings that cannot run together"
+        checks.whole(name, apart, high=_MOST_GROUPS)
         self.groups = [self._tried(group) for group in self._groups()]
+        is_native = all(group.recipe.task for group in self.groups)
+        self.runs_user_code = not is_native or bool(self.roots.keys() - {"env"})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: item for key, item in vars(self).items() if key != "user_code"}
 
     def _check_keys(self) -> None:
         known = [name for name in self.agent.option_names() if name not in _SET_BY_THE_SWEEP]
@@ -119,21 +132,72 @@ class Experiment:
     def _tried(self, group: Group) -> Group:
         """Starts a few learners that between them take every value, and notes what they need."""
         count = max((len(self.grid[key]) for key in self._varying), default=1)
+        count = max(count, 1 if group.recipe.task else 3)  # Copies may differ in their tables.
         picks = {key: np.arange(count) % len(self.grid[key]) for key in self._varying}
-        source = group.recipe.open(count)
         try:
-            agent = self._agent(group, source, picks, np.zeros(count, np.uint64))
-            track = loop.begin(agent, source, self.budget)
-            group.is_finite = source.mdp() is not None
-            group.shares_stream = source.shares_stream
-        finally:
-            source.close()
+            with contextlib.closing(group.recipe.open(count)) as source:
+                agent = self._agent(group, source, picks, np.zeros(count, np.uint64))
+                track = loop.begin(agent, source, self.budget)
+                group.is_finite = source.mdp() is not None
+                group.shares_stream = source.shares_stream
+        except Exception as error:
+            places = zip(self._plain_grid, group.place, strict=True)
+            if setting := {key: x[i] for (key, x), i in places if isinstance(i, int)}:
+                error.add_note(f"This stopped the runs with {values.describe(setting)}.")
+            raise
         group.step_bytes = agent.population.step_bytes
         group.weight_bytes = agent.population.weights.bytes_per_learner
         group.active_features = agent.population.coder.active
         group.is_neural = isinstance(agent.model, MLP)
         group.episode_bytes = track.bytes_for(min(group.recipe.time_limit, 1000))
         return group
+
+    def try_opening(self) -> None:
+        """Raises if this process lacks something that the first group needs."""
+        self._tried(self.groups[0])
+
+    def group_of(self, learners: Array) -> int | None:
+        """The group that holds all of these learners, if one does."""
+        digits = zip(self.grid, np.unravel_index(learners, self.shape), self.shape, strict=False)
+        numbers = np.zeros(len(learners), int)
+        for key, picks, size in digits:
+            numbers = numbers if key in self._varying else numbers * size + picks
+        return int(numbers[0]) if np.ptp(numbers) == 0 else None
+
+    def _setting(self, learner: int) -> dict[str, Any]:
+        places = zip(self.plan["grid"], np.unravel_index(learner, self.shape), strict=False)
+        return {key: items[place] for (key, items), place in places}
+
+    def describe(self, learner: int) -> str:
+        seed = int(self.seeds[learner % len(self.seeds)])
+        return values.describe(self._setting(learner) | {"seed": seed})
+
+    def some_settings(self, most: int) -> list[dict[str, Any]]:
+        """A few cells along the grid's diagonal, in plain values."""
+        count = min(most, max(self.shape[:-1], default=1))
+        axes = [(key, np.linspace(0, len(x) - 1, count).round(), x) for key, x in self.plan["grid"]]
+        return [{key: x[int(places[i])] for key, places, x in sorted(axes)} for i in range(count)]
+
+    def _value_of(self, key: str, plain: Any) -> list[Any]:
+        """The option that a plain value stands for, in a list, which is empty if none is known."""
+        plains = dict(self.plan["grid"])[key]
+        if plain in plains:
+            return [self.grid[key][plains.index(plain)]]
+        return [plain] if type(plain) in (int, float, bool) else []
+
+    def can_narrow(self, setting: Mapping[str, Any]) -> bool:
+        return all(self._value_of(key, plain) for key, plain in setting.items())
+
+    def narrowed(
+        self, setting: Mapping[str, Any], seed: int, budget: loop.Budget, bins: int
+    ) -> "Experiment":
+        """The experiment of one run."""
+        amount: dict[str, Any] = {f"{budget.unit}s": budget.amount}
+        grid = {key: self._value_of(key, plain) for key, plain in setting.items()}
+        fixed: dict[str, Any] = {"params": self.params, "env_params": self.env_params}
+        return Experiment(
+            self.agent, self._env, grid=grid, seeds=[seed], bins=bins, **fixed, **amount
+        )
 
     def agent_for(self, group: Group, source: Any, cells: Array, seeds: Array) -> Agent:
         """A population with one learner for each of these cells of the grid and seeds."""
@@ -157,26 +221,61 @@ class Experiment:
             **options,
         )
 
+    @property
+    def roots(self) -> dict[str, Any]:
+        """The arguments that plain values cannot describe, by name."""
+        agent = None if self.agent in AGENTS.values() else self.agent
+        found = {"agent": agent, "env": self.groups[0].recipe.identity}
+        for name in ("params", "env_params", "grid"):
+            found |= {f"{name}.{key}": item for key, item in getattr(self, name).items()}
+        return {name: item for name, item in found.items() if values.has_objects(item)}
+
+    @functools.cached_property
+    def user_code(self) -> UserCode:
+        return UserCode(self.roots)
+
+    @property
+    def _plain_grid(self) -> list[list[Any]]:
+        """Objects are told apart by their places."""
+        return [
+            [key, [values.to_plain(x, lambda _, i=i: str(i)) for i, x in enumerate(items)]]  # type: ignore[misc]
+            for key, items in self.grid.items()
+        ]
+
+    def plan_for_folders(self) -> dict[str, Any]:
+        """There a grid's objects must be known again by their contents."""
+        from softpg.sweeps import fingerprints
+
+        grid = [
+            [key, [values.to_plain(item, fingerprints.of_value) for item in items]]
+            for key, items in self.grid.items()
+        ]
+        for key, plains in grid:
+            _require_distinct(str(key), [*map(values.text, plains)], self.grid[str(key)])
+        return self.plan | {"grid": grid, "hashed_by": "joblib"}
+
     @functools.cached_property
     def plan(self) -> dict[str, Any]:
         """All of it in plain values. Plans with one ``identity`` may share a folder."""
         identity = {
-            "agent": self.agent.__name__ if self.agent in AGENTS.values() else self.agent,
-            "env": self.groups[0].recipe.identity,
+            "agent": values.to_plain(
+                self.agent.__name__ if self.agent in AGENTS.values() else self.agent
+            ),
+            "env": values.to_plain(self.groups[0].recipe.identity),
             "params": {
-                key: item
+                key: plain
                 for key, item in self.params.items()
-                if values.to_plain(item) != values.to_plain(self.agent.defaults()[key])
+                if (plain := values.to_plain(item)) != values.to_plain(self.agent.defaults()[key])
             },
-            "env_params": self.env_params,
+            "env_params": {key: values.to_plain(item) for key, item in self.env_params.items()},
             "grid_keys": sorted(self.grid),
             f"{self.budget.unit}s": self.budget.amount,
             "bins": len(self.edges),
         }
         return {
-            "identity": values.to_plain(identity),
+            "identity": identity,
             "defaults": values.to_plain(self.agent.defaults()),
-            "grid": [[key, values.to_plain(items)] for key, items in self.grid.items()],
+            "grid": self._plain_grid,
             "seeds": self.seeds.tolist(),
             "has_final_value": self.has_final_value,
         }
@@ -184,6 +283,10 @@ class Experiment:
     @property
     def has_final_value(self) -> bool:
         return any(group.is_finite for group in self.groups)
+
+    @property
+    def variables(self) -> results.Variables:
+        return results.variables(len(self.edges), self.has_final_value)
 
 
 def _within(owner: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -231,19 +334,37 @@ def _option(key: str, value: Any) -> Any:
 def _axis(key: str, items: Any) -> list[Any]:
     if isinstance(items, str | Mapping | set) or not isinstance(items, Iterable):
         raise TypeError(f"grid[{key!r}] must be a list of values, got {items!r}")
-    options = [_option(key, item) for item in items]
-    distinct = {values.text(values.to_plain(item)) for item in options}
-    if not options or len(distinct) < len(options):
-        raise ValueError(
-            f"grid[{key!r}] must list at least one value and none twice, got {items!r}"
-        )
+    options = [_option(key, item) for item in _listed(f"grid[{key!r}]", items, _MOST_VALUES)]
+    plains = (values.to_plain(item, lambda x: str(id(x))) for item in options)
+    _require_distinct(key, [*map(values.text, plains)], options)
     return options
+
+
+def _require_distinct(key: str, texts: list[str], items: list[Any]) -> None:
+    if not texts or len(set(texts)) < len(texts):
+        raise ValueError(
+            f"grid[{key!r}] must list at least one value and none twice, got {reprlib.repr(items)}"
+        )
+
+
+def _listed(name: str, items: Iterable[Any], most: int) -> list[Any]:
+    """An iterator may be endless, and a range too long for ``len``."""
+    listed = (
+        [] if isinstance(items, range) and items[most:] else [*itertools.islice(items, most + 1)]
+    )
+    if len(listed) > most or (isinstance(items, range) and items[most:]):
+        raise ValueError(f"{name} may have at most {most:,} values, got {reprlib.repr(items)}")
+    return listed
 
 
 def _seeds(seeds: Any) -> Array:
     if isinstance(seeds, str) or not isinstance(seeds, Iterable):
-        return np.arange(checks.whole("seeds", seeds, high=10**8))
-    listed = [checks.whole("each of seeds", seed, 0) for seed in seeds]
+        return np.arange(checks.whole("seeds", seeds, high=_MOST_SEEDS))
+    if isinstance(seeds, range) and seeds and not seeds[_MOST_SEEDS:]:
+        first, last = (checks.whole("each of seeds", seeds[end], 0) for end in (0, -1))
+        return np.arange(first, last + np.sign(seeds.step), seeds.step)
+    most = _MOST_SEEDS if isinstance(seeds, Sized) else _MOST_VALUES
+    listed = [checks.whole("each of seeds", seed, 0) for seed in _listed("seeds", seeds, most)]
     if not listed or len(set(listed)) < len(listed):
         raise ValueError(
             f"seeds must list at least one seed and none twice, got {reprlib.repr(listed)}"

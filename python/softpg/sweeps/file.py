@@ -8,7 +8,6 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import gymnasium
 import numpy as np
 
@@ -34,8 +33,10 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     home = Path(path).absolute().parent
     if ":" in arguments["env"]:
         arguments["env"] = _imported(arguments["env"], home)
-    if isinstance(params := arguments.get("params"), dict):
-        arguments["params"] = {key: _value(key, item, home) for key, item in params.items()}
+    for name in ("params", "env_params"):
+        if isinstance(table := arguments.get(name), dict):
+            prefix = "env." * (name == "env_params")
+            arguments[name] = {key: _value(prefix + key, x, home) for key, x in table.items()}
     if isinstance(grid := arguments.get("grid"), dict):
         arguments["grid"] = {key: _axis(key, items, home) for key, items in _flat(grid).items()}
     return arguments
@@ -100,6 +101,10 @@ def _log_range(name: str, given: dict[str, Any]) -> list[float]:
 def _value(key: str, item: Any, home: Path) -> Any:
     if isinstance(item, str) and item.lower() == "none":  # TOML has no null.
         return None
+    if isinstance(item, list):
+        return [_value(key, inner, home) for inner in item]
+    if isinstance(item, dict):
+        return {name: _value(f"{key}.{name}", inner, home) for name, inner in item.items()}
     if key == "estimator" and isinstance(item, str) and ":" in item:
         return _imported(item, home)
     return item
@@ -108,15 +113,12 @@ def _value(key: str, item: Any, home: Path) -> Any:
 def _imported(reference: str, home: Path) -> Any:
     """ "module:name" is an attribute of a module, or an id that the module registers."""
     module_name, _, name = reference.partition(":")
-    sys.path.insert(0, str(home))
+    if str(home) not in sys.path:  # It stays, as a script's folder does, for later imports.
+        sys.path.insert(0, str(home))
     try:
         module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
         raise ValueError(f"cannot import {reference!r}: {error}") from None
-    finally:
-        sys.path.remove(str(home))
-    if Path(getattr(module, "__file__", None) or "").parent == home:
-        cloudpickle.register_pickle_by_value(module)  # A cluster's workers cannot import it.
     if name in gymnasium.registry:
         return name
     if not hasattr(module, name):

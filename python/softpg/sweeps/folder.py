@@ -4,6 +4,7 @@ Plans and blocks are written atomically under names that follow from their conte
 changed. So any number of processes can share a folder, with no locks.
 """
 
+import collections
 import contextlib
 import json
 import math
@@ -19,6 +20,7 @@ from softpg import files
 from softpg.lanes import Array
 from softpg.sweeps import block_files, results, values
 from softpg.sweeps.blocks import Block, Results
+from softpg.sweeps.checkpoints import Checkpoints
 
 Plan = dict[str, Any]
 
@@ -36,11 +38,12 @@ class Index(NamedTuple):
 
 
 class Folder:
-    takes_from_workers = True
+    is_on_disk = True
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
         self._blocks = self.path / "blocks"
+        self.checkpoints = Checkpoints(self.path)
 
     def plans(self) -> list[Plan]:
         return [_read_plan(path) for path in sorted(self.path.glob("plan-*.json"))]
@@ -54,17 +57,29 @@ class Folder:
                     "folder. Only seeds and the values in the grid may change within one"
                 )
 
+    def fitted(self, plan: Plan) -> Plan:
+        """The plan in this folder's terms. It refuses one for another experiment."""
+        self.check(plan)
+        stored = self.plans()
+        if not stored:
+            return plan
+        grid = [[key, _as_stored(items, key, stored)] for key, items in plan["grid"]]
+        return plan | {"identity": stored[0]["identity"], "grid": grid}
+
     @contextlib.contextmanager
-    def adopting(self, plan: Plan) -> Iterator[None]:
-        """Makes this the folder for the plan's results. A sweep that fails at once leaves it free."""
+    def adopting(self, plan: Plan) -> Iterator[list[Path]]:
+        """Makes this the folder for the plan's results.
+
+        A sweep that fails at once leaves it free: its plan goes, as do files added to the list.
+        """
         self._plan = plan
         path = self._register(plan)
         self._sweep_up()
         try:
-            yield
+            yield (provisional := [path])
         except BaseException:
-            if not self._block_paths():
-                path.unlink(missing_ok=True)
+            for written in [] if self.block_paths() or self.checkpoints.paths() else provisional:
+                written.unlink(missing_ok=True)
             raise
         if not path.exists():  # Another process with this plan has failed.
             self._register(plan)
@@ -87,12 +102,12 @@ class Folder:
         return path
 
     def _sweep_up(self) -> None:
-        for partial in self._blocks.glob(f".*{files.PARTIAL}"):
+        for partial in self.path.glob(f"*/.*{files.PARTIAL}"):
             with contextlib.suppress(FileNotFoundError):
                 if time.time() - partial.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
                     partial.unlink()
 
-    def _block_paths(self) -> list[Path]:
+    def block_paths(self) -> list[Path]:
         return sorted(self._blocks.glob("[!.]*.nc"))
 
     def _latest_name(self) -> str | None:
@@ -105,7 +120,22 @@ class Folder:
         return _read_plan(paths[0]) if paths else self.whole_plan()
 
     def accept(self, block: Block, arrays: Results, /) -> None:
-        block_files.write(self._blocks, self._plan, block.learners, arrays)
+        self.checkpoints.remove(block_files.write(self._blocks, self._plan, block.learners, arrays))
+
+    def checkpoint(self, block: Block, state: dict[str, Array], /) -> None:
+        self.checkpoints.write(block_files.header_of(self._plan, block.learners), state)
+
+    def checkpointed(self, plan: Plan) -> Iterator[tuple[block_files.Header, Array]]:
+        """Each checkpoint, with its learners' numbers in the plan. It removes the spent ones."""
+        if not (headers := list(self.checkpoints.headers())):
+            return
+        places, stored = _Places(plan), self.index(plan).file.ravel() >= 0
+        for header in headers:
+            learners = places.of(header)
+            if (learners >= 0).all() and stored[learners].all():
+                self.checkpoints.remove(header)
+            elif header.identity == values.text(plan["identity"]):
+                yield header, learners
 
     def whole_plan(self) -> Plan:
         """One plan with every grid value and seed that has been asked for here."""
@@ -127,7 +157,7 @@ class Folder:
         shape, identity = results.shape(plan), values.text(plan["identity"])
         file, row = np.full(shape, -1, np.int32), np.zeros(shape, np.int32)
         places = _Places(plan)
-        paths, makers = self._block_paths(), []
+        paths, makers = self.block_paths(), []
         for number, path in enumerate(paths):
             header = block_files.read_header(path)
             if header.identity != identity:
@@ -186,6 +216,23 @@ def _read_plan(path: Path) -> Plan:
     return plan
 
 
+def _as_stored(items: list[Any], key: str, stored: list[Plan]) -> list[Any]:
+    """A grid's objects, under the fingerprints that a plan without "hashed_by" gave them.
+
+    Those cannot be computed again, so they are found by name, where that is enough.
+    """
+    old = {
+        values.text(item): item
+        for plan in stored
+        if "hashed_by" not in plan
+        for item in dict(plan["grid"])[key]
+    }
+    names = collections.Counter(values.text(values.by_name(x)) for x in (*items, *old.values()))
+    by_name = {values.text(values.by_name(item)): item for item in old.values()}
+    found = [(values.text(values.by_name(item)), item) for item in items]
+    return [by_name.get(name, item) if names[name] == 2 else item for name, item in found]
+
+
 def _union(lists: list[list[Any]]) -> list[Any]:
     """In the first list's order. Numbers that it lacks are sorted in."""
     if all(type(item) in (int, float) for items in lists for item in items):
@@ -196,7 +243,7 @@ def _union(lists: list[list[Any]]) -> list[Any]:
 
 def _difference(stored: Plan, wanted: Plan) -> str | None:
     def entries(plan: Plan) -> dict[str, Any]:
-        flat = dict(plan["identity"])
+        flat = values.by_name(plan["identity"])
         for table in ("params", "env_params"):
             flat |= {f"{table}.{key}": item for key, item in flat.pop(table).items()}
         shared = stored["defaults"].keys() & wanted["defaults"].keys()

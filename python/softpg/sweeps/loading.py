@@ -59,7 +59,8 @@ class _Stored(BackendArray):
 
 def load(plan: Plan, index: Index) -> xarray.Dataset:
     arrays: dict[str, Any] = {}
-    for name, (tail, dtype) in results.variables(plan).items():
+    kinds = results.variables(plan["identity"]["bins"], plan["has_final_value"])
+    for name, (tail, dtype) in kinds.items():
         stored = _Stored(index, name, tail, dtype)
         if 8 * np.prod(stored.shape) <= min(_EAGER_BYTES, memory.limit() // 32):
             arrays[name] = stored.read((slice(None),) * len(stored.shape))

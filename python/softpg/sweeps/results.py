@@ -24,10 +24,13 @@ def time_axis(identity: dict[str, Any]) -> tuple[str, Any]:
     return unit, bin_edges(identity[f"{unit}s"], identity["bins"])
 
 
-def variables(plan: dict[str, Any]) -> dict[str, tuple[tuple[int, ...], type]]:
+Variables = dict[str, tuple[tuple[int, ...], type]]
+
+
+def variables(bins: int, has_final_value: bool) -> Variables:
     """Each variable's shape and type, for one learner."""
-    curves: dict[str, Any] = dict.fromkeys(Curves.NAMES, ((plan["identity"]["bins"],), np.float64))
-    final = {"final_value": ((), np.float64)} if plan["has_final_value"] else {}
+    curves: dict[str, Any] = dict.fromkeys(Curves.NAMES, ((bins,), np.float64))
+    final = {"final_value": ((), np.float64)} if has_final_value else {}
     return curves | final | {"diverged": ((), np.bool_)}
 
 
@@ -35,8 +38,8 @@ def shape(plan: dict[str, Any]) -> tuple[int, ...]:
     return (*(len(items) for _, items in plan["grid"]), len(plan["seeds"]))
 
 
-def learner_bytes(plan: dict[str, Any]) -> int:
-    return sum(math.prod(size) * np.dtype(kind).itemsize for size, kind in variables(plan).values())
+def learner_bytes(kinds: Variables) -> int:
+    return sum(math.prod(size) * np.dtype(kind).itemsize for size, kind in kinds.values())
 
 
 def dataset(

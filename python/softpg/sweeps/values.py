@@ -1,26 +1,23 @@
 """Options as plain JSON values, by which a folder knows its experiment, and as axis labels."""
 
 import dataclasses
-import functools
 import hashlib
-import inspect
 import json
 import math
 import numbers
-import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvSpec
 
 from softpg.lanes import Array
 from softpg.mdp import FiniteMDP
 from softpg.models import Model
 
-# Their code is known by name. It is not the user's to change, and an upgrade may reword it.
-_LIBRARIES = ("gymnasium.", "softpg.", "builtins.", "typing.", "abc.")
-_CONSTANT = (str, numbers.Real, tuple, np.ndarray)
+# A deeper or larger structure is an object like any other, which a folder knows by its hash.
+_DEEPEST = 32
+_MOST_CONTAINERS = 100_000
 
 
 def text(plain: object) -> str:
@@ -31,83 +28,90 @@ def digest(plain: object) -> str:
     return hashlib.sha256(text(plain).encode()).hexdigest()[:16]
 
 
-def to_plain(value: Any, seen: tuple[int, ...] = ()) -> Any:
-    """Equal options give equal results: 1 and 1.0, say, or a tuple and an array."""
+class _TooLargeError(Exception):
+    pass
+
+
+def to_plain(value: Any, identify: Callable[[Any], str | None] = lambda _: None) -> Any:
+    """Equal options give equal results: 1 and 1.0, say, or a tuple and an array.
+
+    Any other object becomes its name, with the fingerprint that ``identify`` gives it, if any.
+    """
+    containers = 0
+
+    def named(item: Any) -> dict[str, str]:
+        name = item.id if isinstance(item, EnvSpec) else getattr(item, "__name__", None)
+        plain = {"name": name if isinstance(name, str) else type(item).__name__}
+        return plain if (found := identify(item)) is None else plain | {"fingerprint": found}
+
+    def convert(item: Any, depth: int) -> Any:
+        nonlocal containers
+        if item is None or isinstance(item, str | numbers.Real | np.bool_):
+            return _scalar(item)
+        if (containers := containers + 1) > _MOST_CONTAINERS or depth > _DEEPEST:
+            raise _TooLargeError
+        inner = _container(item, lambda member: convert(member, depth + 1))
+        return named(item) if inner is NotImplemented else inner
+
+    try:
+        return convert(value, 0)
+    except _TooLargeError:
+        return named(value)
+
+
+def _scalar(value: Any) -> Any:
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, bool | np.bool_):
         return bool(value)
-    if isinstance(value, numbers.Real):
-        number: Any = value
-        if 1e308 < abs(number) < math.inf:  # A float may not hold it.
-            return int(number)
-        return int(number) if abs(number) < 2**64 and number % 1 == 0 else float(number)
-    if id(value) in seen:
-        return "..."
-    inner = functools.partial(to_plain, seen=(*seen, id(value)))
+    value = value.item() if isinstance(value, np.generic) else value
+    if 1e308 < abs(value) < math.inf:  # A float may not hold it.
+        return int(value)
+    return int(value) if abs(value) < 2**64 and value % 1 == 0 else float(value)
+
+
+def _container(value: Any, inner: Callable[[Any], Any]) -> Any:
     if isinstance(value, np.ndarray):
         if value.size > 1000 and value.dtype != object:
             return f"array {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()[:16]}"
         return inner(value.tolist())
     if isinstance(value, Mapping):
-        return {str(key): inner(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | range):
+        keys = [str(key) for key in value]
+        if any(" at 0x" in key for key in keys):  # Another process would give other addresses.
+            return NotImplemented
+        return dict(zip(keys, map(inner, value.values()), strict=True))
+    if isinstance(value, list | tuple) or (isinstance(value, range) and not value[10**6 :]):
         return [inner(item) for item in value]
     if isinstance(value, set | frozenset):
         return sorted(map(inner, value), key=text)
     if isinstance(value, Model) and dataclasses.is_dataclass(value):
         return {"name": type(value).__name__, **inner(vars(value))}
-    name = (
-        value.id if isinstance(value, EnvSpec) else getattr(value, "__name__", type(value).__name__)
-    )
-    return {"name": name, "fingerprint": digest(inner(_contents(value)))}
-
-
-def _contents(value: Any) -> Any:
-    """What makes an object behave as it does, as far as can be seen."""
     if isinstance(value, FiniteMDP):
-        return [value.table, value.noise, value.max_episode_steps]
-    if isinstance(value, EnvSpec):
-        maker: Any = value.entry_point
-        if isinstance(maker, str) and not maker.startswith(_LIBRARIES):
-            maker = load_env_creator(maker)
-        return [maker, value.kwargs, value.max_episode_steps, value.additional_wrappers]
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, types.MethodType):
-        return [value.__func__, value.__self__]
-    if isinstance(value, types.CodeType):
-        return [value.co_code.hex(), value.co_consts, value.co_names]
-    if isinstance(value, types.FunctionType):
-        used = inspect.getclosurevars(value)
-        neighbours = {
-            name: item
-            for name, item in used.globals.items()
-            if isinstance(item, _CONSTANT) or getattr(item, "__module__", None) == value.__module__
-        }
-        return [_code(value), value.__defaults__, value.__kwdefaults__, used.nonlocals, neighbours]
-    if isinstance(value, type):
-        own = [base for base in value.__mro__ if not f"{base.__module__}.".startswith(_LIBRARIES)]
-        members = [(key, item) for base in own for key, item in vars(base).items()]
-        return [value.__qualname__] + [
-            (key, item)
-            for key, item in members
-            if inspect.isfunction(item)
-            or (isinstance(item, _CONSTANT) and not key.startswith("__"))
-        ]
-    if isinstance(value, types.ModuleType) or not hasattr(value, "__dict__"):
-        return repr(value).split(" at 0x")[0].split(" from '")[0]
-    return [type(value), vars(value)]
+        table = inner([value.table, value.noise, value.max_episode_steps])
+        return {"name": type(value).__name__, "fingerprint": digest(table)}
+    return NotImplemented
 
 
-def _code(function: types.FunctionType) -> Any:
-    """Source outlasts a Python version, but a lambda's is its whole line, and may be missing."""
-    if function.__name__ != "<lambda>":
-        try:
-            return inspect.getsource(function)
-        except OSError:
-            pass
-    return function.__code__
+def has_objects(value: Any) -> bool:
+    """Whether it holds anything that plain values cannot describe, such as a function."""
+    found: list[Any] = []
+    to_plain(value, found.append)
+    return bool(found)
+
+
+def by_name(plain: Any) -> Any:
+    """Without the fingerprints of functions and other objects."""
+    if isinstance(plain, list):
+        return [by_name(item) for item in plain]
+    if not isinstance(plain, dict) or plain.get("name") == FiniteMDP.__name__:
+        return plain
+    if plain.keys() == {"name", "fingerprint"}:
+        return {"name": plain["name"]}
+    return {key: by_name(item) for key, item in plain.items()}
+
+
+def describe(setting: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={label(plain)}" for key, plain in setting.items())
 
 
 def label(plain: Any) -> str:
@@ -123,8 +127,11 @@ def label(plain: Any) -> str:
 def coordinate(plains: list[Any]) -> Array:
     """An axis's values: numbers or flags if they all are, and otherwise distinct labels."""
     kinds = set(map(type, plains))
-    if kinds <= {int, float} or kinds == {bool}:
-        return np.array(plains)
+    if (kinds <= {int, float} and not any(1e308 < abs(x) < math.inf for x in plains)) or kinds == {
+        bool
+    }:
+        axis = np.array(plains)
+        return axis.astype(float) if axis.dtype == object else axis
     labels = [label(plain) for plain in plains]
     return np.array(
         [

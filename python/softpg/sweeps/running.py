@@ -1,0 +1,158 @@
+"""Running an experiment, into memory or into a folder."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from softpg import checks, memory
+from softpg import progress as bars
+from softpg.lanes import Array
+from softpg.sweeps import blocks, results, workers
+from softpg.sweeps.blocks import Block, Results
+from softpg.sweeps.experiment import Experiment
+from softpg.sweeps.folder import Folder
+from softpg.sweeps.pools import Pool, Sink
+from softpg.sweeps.runs import State, Task
+from softpg.sweeps.scheduler import Scheduler
+from softpg.version import made_by
+
+if TYPE_CHECKING:
+    import xarray
+
+_INDEX_BYTES = 48  # Per run, for its number in a block and its place on the Dataset's axes.
+
+
+class _InMemory:
+    is_on_disk = False
+
+    def __init__(self, experiment: Experiment) -> None:
+        import xarray
+
+        # A first Dataset imports much more. That memory must not be found lacking after the work.
+        xarray.Dataset({"runs": ("seed", np.zeros(1))}, {"seed": np.zeros(1)})
+        memory.require(
+            experiment.learners * (results.learner_bytes(experiment.variables) + _INDEX_BYTES),
+            f"the results of {experiment.learners:,} runs",
+            "Pass out= to keep them in a folder, or use fewer bins.",
+        )
+        self._experiment = experiment
+        self._arrays = blocks.buffers(experiment, experiment.learners)
+        self._finished = np.zeros(experiment.learners, bool)
+
+    def accept(self, block: Block, arrays: Results, /) -> None:
+        self._finished[block.learners] = True
+        for name, array in arrays.items():
+            self._arrays[name][block.learners] = array
+
+    def checkpoint(self, block: Block, state: State, /) -> None:
+        """Nothing here outlasts the process."""
+
+    def dataset(self) -> "xarray.Dataset":
+        arrays, shape = self._arrays, self._experiment.shape
+        if not self._finished.all():
+            for array in arrays.values():
+                array[~self._finished] = False if array.dtype == bool else np.nan
+            arrays = arrays | {"finished": self._finished}
+        shaped = {name: array.reshape(shape + array.shape[1:]) for name, array in arrays.items()}
+        return results.dataset(self._experiment.plan, shaped, made_by())
+
+
+def run_in_memory(
+    experiment: Experiment, executor: Executor | None = None, progress: bool | None = None
+) -> "xarray.Dataset":
+    sink, wanted = _InMemory(experiment), np.ones(experiment.shape, bool)
+    with contextlib.closing(workers.open_pool(experiment, wanted, executor)) as pool:
+        error = _run(experiment, wanted, pool, sink, progress)
+    if error is None:
+        return sink.dataset()
+    error.results = sink.dataset()  # type: ignore[attr-defined]
+    error.add_note("The other runs are in this error's attribute `results`.")
+    raise error
+
+
+def missing_from(
+    folder: Folder | None, experiment: Experiment, shard: tuple[int, int] | None
+) -> Array:
+    """A mask of the learners that are this shard's to run."""
+    wanted = np.ones(experiment.shape, bool) if shard is None else _shard(experiment, shard)
+    if folder is None:
+        return wanted
+    experiment.plan = folder.fitted(experiment.plan_for_folders())
+    return wanted & (folder.index(experiment.plan).file < 0)
+
+
+def run_into(
+    folder: Folder,
+    experiment: Experiment,
+    executor: Executor | None = None,
+    shard: tuple[int, int] | None = None,
+    progress: bool | None = None,
+    accept_changes: bool = False,
+) -> int:
+    """Runs what the folder lacks, and returns how many runs that was."""
+    from softpg.sweeps import provenance
+
+    wanted = missing_from(folder, experiment, shard)
+    with contextlib.closing(workers.open_pool(experiment, wanted, executor)) as pool:
+        record = provenance.verify(folder, experiment, pool, accept_changes)
+        with folder.adopting(experiment.plan) as provisional:
+            if record is not None:
+                provisional.append(provenance.keep(folder, record))
+            resumed = list(_resumable(folder, experiment, wanted))
+            if (error := _run(experiment, wanted, pool, folder, progress, resumed)) is not None:
+                error.add_note(f"The runs that finished are in {folder.path}.")
+                raise error
+    return int(wanted.sum())
+
+
+def _resumable(
+    folder: Folder, experiment: Experiment, wanted: Array
+) -> Iterator[tuple[Block, Callable[[], State | None]]]:
+    """The checkpoints that hold only wanted runs, and none twice."""
+    free = wanted.ravel().copy()
+    for header, learners in folder.checkpointed(experiment.plan):
+        group = experiment.group_of(learners) if (learners >= 0).all() else None
+        if group is not None and free[learners].all():
+            free[learners] = False
+            yield Block(group, learners), functools.partial(folder.checkpoints.read, header)
+
+
+def _shard(experiment: Experiment, shard: tuple[int, int]) -> Array:
+    """Shard n is shard 0, so that job arrays may count from 0 or from 1."""
+    if not isinstance(shard, tuple | list) or len(shard) != 2:
+        raise TypeError(f"shard must be a pair (i, n), got {shard!r}")
+    count = checks.whole("the number of shards", shard[1])
+    numbers = np.arange(experiment.learners)
+    if any(group.shares_stream for group in experiment.groups):
+        numbers = blocks.stream_numbers(experiment, numbers)
+    mine: Array = numbers % count == checks.whole("shard", shard[0], 0, count) % count
+    return mine.reshape(experiment.shape)
+
+
+def _run(
+    experiment: Experiment,
+    wanted: Array,
+    pool: Pool,
+    sink: Sink,
+    progress: bool | None,
+    resumed: Sequence[tuple[Block, Callable[[], State | None]]] = (),
+) -> Exception | None:
+    budget, rest = experiment.budget, wanted.copy()
+    work = int(wanted.sum()) * budget.amount
+    for block, _ in resumed:
+        rest.flat[block.learners] = False
+    fresh = blocks.cut(experiment, rest, pool.workers)
+    sizes = [len(block.learners) for block in (*fresh, *(block for block, _ in resumed))]
+    tasks = itertools.chain((Task(block, read()) for block, read in resumed), map(Task, fresh))
+    with bars.bar(work, budget.unit, progress) as bar:
+
+        def report(learners: float) -> None:
+            bar.update(min(learners * budget.amount, work - bar.n))
+
+        pool.start(sink, max(sizes, default=0), report)
+        return Scheduler(experiment, pool, sink).run(tasks, pool.poll)
