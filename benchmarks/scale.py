@@ -11,7 +11,7 @@ import psutil
 
 import softpg as pg
 from benchmarks.timing import OURS, Row, race
-from softpg import memory
+from softpg._support import memory
 
 _STUDY = """
 agent = "ActorCritic"

@@ -10,8 +10,7 @@ import softpg as pg
 
 LAYERS = [
     "__main__", "__init__", "cli", "interop", "paper", "report", "sweeps", "rollout", "agents", "critics",
-    "estimators", "envs", "models", "mdp", "storage", "kernels", "spaces", "streams", "lanes", "checks",
-    "memory", "files", "extras", "progress", "locations", "version", "_core",
+    "estimators", "envs", "models", "mdp", "storage", "kernels", "spaces", "_engine", "_support", "_core",
 ]  # fmt: skip
 
 

@@ -19,14 +19,14 @@ class Buffers {
 
   template <class T>
   T value(const char* name) const {
-    return arguments_[name].cast<T>();
+    return argument(name).cast<T>();
   }
   bool has(const char* name) const {
-    return arguments_.contains(name) && !arguments_[name].is_none();
+    return arguments_.contains(name) && !argument(name).is_none();
   }
   Size length(const char* name, Size axis = 0) const { return value<py::array>(name).shape(axis); }
 
-  /// Reads `batch`, whose number of samples then holds for every line.
+  /// Reads `batch`, whose number of samples then holds for every row.
   Batch batch() {
     const auto fields = value<py::tuple>("batch");
     samples_ = fields[0].cast<Size>();
@@ -34,42 +34,59 @@ class Buffers {
     if (!fields[1].is_none()) batch.active = view<const bool>(fields[1], "active", {samples_});
     if (!fields[4].is_none()) used_ = view<const std::int64_t>(fields[4], "used", {1});
     if (fields[2].is_none()) {
-      if (batch.learners != samples_) refuse("a batch without owners needs one sample per learner");
+      if (batch.learners != samples_)
+        refuse("a batch without learner_index needs one sample per learner");
       return batch;
     }
-    batch.owners = view<const std::int32_t>(fields[2], "owners", {samples_});
-    const auto known = [&](std::int32_t owner) { return owner >= 0 && owner < batch.learners; };
-    if (!std::all_of(batch.owners, batch.owners + samples_, known))
-      refuse("an owner is out of range");
+    batch.learner_index = view<const std::int32_t>(fields[2], "learner_index", {samples_});
+    const auto known = [&](std::int32_t learner) {
+      return learner >= 0 && learner < batch.learners;
+    };
+    if (!std::all_of(batch.learner_index, batch.learner_index + samples_, known))
+      refuse("an learner is out of range");
     return batch;
   }
 
   template <class T>
   T* block(const char* name, std::initializer_list<Size> shape) const {
-    return view<T>(arguments_[name], name, shape);
+    return view<T>(argument(name), name, shape);
   }
   template <class T>
-  T* line(const char* name) const {
+  T* row(const char* name) const {
     return block<T>(name, {samples_});
   }
 
   template <class T>
-  Lines<T> lines(const char* name, Size count = any, Size length = any) const {
+  Rows<T> rows(const char* name, Size count = any, Size length = any) const {
     const py::array array =
-        checked<T>(arguments_[name], name, {count, length == any ? samples_ : length});
+        checked<T>(argument(name), name, {count, length == any ? samples_ : length});
     if (array.shape(1) > 1 && array.size() > 0 && array.strides(1) != sizeof(T)) {
-      refuse("{} must have contiguous lines", name);
+      refuse("{} must have contiguous rows", name);
     }
     return {data_of<T>(array), array.strides(0) / Size{sizeof(T)}, array.shape(0)};
+  }
+
+  /// A misspelt optional buffer would otherwise be left out without a word.
+  void check_all_read() const {
+    for (const auto& [name, value] : arguments_) {
+      if (!read_.contains(name)) refuse<py::type_error>("this kernel does not use {}", name);
+    }
   }
 
   /// The function that runs the job. It keeps the buffers alive.
   template <class Job>
   py::object bind(const Job& job) const {
+    check_all_read();
     return as_function(std::make_unique<BoundJob<Job>>(job, used_, arguments_));
   }
 
  private:
+  py::object argument(const char* name) const {
+    if (!arguments_.contains(name)) refuse<py::type_error>("this kernel needs {}", name);
+    read_.add(name);
+    return arguments_[name];
+  }
+
   template <class T>
   static T* data_of(const py::array& array) {
     return reinterpret_cast<T*>(py::detail::array_proxy(array.ptr())->data);
@@ -97,6 +114,7 @@ class Buffers {
   }
 
   py::kwargs arguments_;
+  mutable py::set read_;
   Size samples_ = 0;
   const std::int64_t* used_ = nullptr;
 };

@@ -12,19 +12,19 @@ LinearMap linear_map(const Buffers& in, const Batch& batch, Size outputs) {
   const Size width = in.length("weights", 2);
   if (width % 4 != 0 || outputs < 1 || outputs > width)
     refuse("weights has the wrong width, {}", width);
-  const auto rows = in.lines<const int32_t>("rows");
+  const auto rows = in.rows<const int32_t>("rows");
   if (rows.count < 1) refuse("rows must name at least one feature");
   return {in.block<double>("weights", {batch.learners, any, width}),
           in.length("weights", 1),
           width,
           rows,
-          in.has("values") ? in.lines<const double>("values", rows.count) : Lines<const double>{},
+          in.has("values") ? in.rows<const double>("values", rows.count) : Rows<const double>{},
           in.value<double>("scale")};
 }
 
 Locate locate(const Buffers& in, const Batch& batch) {
-  const auto observations = in.lines<const double>("observations");
-  const auto rows = in.lines<int32_t>("rows");
+  const auto observations = in.rows<const double>("observations");
+  const auto rows = in.rows<int32_t>("rows");
   if (observations.count < 1 || observations.count > Locate::most_dimensions) {
     refuse("a table or tiling may have {} dimensions, got {}", Locate::most_dimensions,
            observations.count);
@@ -35,17 +35,17 @@ Locate locate(const Buffers& in, const Batch& batch) {
           in.block<const double>("scale", {observations.count}),
           in.block<const double>("top", {observations.count}),
           in.block<const double>("cells", {observations.count}),
-          in.lines<const double>("offsets", rows.count, observations.count),
+          in.rows<const double>("offsets", rows.count, observations.count),
           rows};
 }
 
 Gather gather(const Buffers& in, const Batch& batch) {
-  const auto outputs = in.lines<double>("outputs");
+  const auto outputs = in.rows<double>("outputs");
   return {batch, linear_map(in, batch, outputs.count), outputs};
 }
 
 Scatter scatter(const Buffers& in, const Batch& batch) {
-  const auto directions = in.lines<const double>("directions");
+  const auto directions = in.rows<const double>("directions");
   return {batch,
           linear_map(in, batch, directions.count),
           directions,
@@ -59,23 +59,23 @@ Regress regress(const Buffers& in, const Batch& batch) {
   return {batch,
           linear_map(in, batch, output + 1),
           output,
-          in.line<const double>("targets"),
+          in.row<const double>("targets"),
           in.block<const double>("rates", {batch.learners}),
           in.block<bool>("diverged", {batch.learners})};
 }
 
 Optimise optimise(const Buffers& in, const Batch& batch) {
-  const Size height = in.length("weights", 1);
+  const Size num_features = in.length("weights", 1);
   const Size width = in.length("weights", 2);
   const auto first = in.value<Size>("first_column");
   const auto columns = in.value<Size>("columns");
   if (first < 0 || columns < 0 || columns > width - first) refuse("the columns are out of range");
   const auto like_weights = [&](const char* name) {
-    return in.block<double>(name, {batch.learners, height, width});
+    return in.block<double>(name, {batch.learners, num_features, width});
   };
   return {batch,
-          in.lines<const int32_t>("rows"),
-          height,
+          in.rows<const int32_t>("rows"),
+          num_features,
           width,
           first,
           columns,
@@ -83,13 +83,13 @@ Optimise optimise(const Buffers& in, const Batch& batch) {
           like_weights("gradients"),
           in.has("means") ? like_weights("means") : nullptr,
           in.has("means") ? like_weights("squares") : nullptr,
-          in.block<double>("states", {batch.learners, height, 3}),
+          in.block<double>("states", {batch.learners, num_features, 3}),
           in.block<const double>("rates", {batch.learners}),
           in.block<bool>("diverged", {batch.learners})};
 }
 
-Lines<const double> logits_of(const Buffers& in) {
-  const auto logits = in.lines<const double>("logits");
+Rows<const double> logits_of(const Buffers& in) {
+  const auto logits = in.rows<const double>("logits");
   if (logits.count < 1) refuse("logits must have at least one action");
   return logits;
 }
@@ -98,12 +98,12 @@ Choose choose(const Buffers& in, const Batch& batch) {
   const auto logits = logits_of(in);
   return {batch,
           logits,
-          in.has("mask") ? in.lines<const bool>("mask", logits.count) : Lines<const bool>{},
-          in.lines<std::uint64_t>("streams", 2),
-          in.lines<double>("probs", logits.count),
-          in.line<double>("entropy"),
-          in.has("rests") ? in.line<double>("rests") : nullptr,
-          in.line<int32_t>("actions")};
+          in.has("mask") ? in.rows<const bool>("mask", logits.count) : Rows<const bool>{},
+          in.rows<std::uint64_t>("streams", 2),
+          in.rows<double>("probs", logits.count),
+          in.row<double>("entropy"),
+          in.has("excess") ? in.row<double>("excess") : nullptr,
+          in.row<int32_t>("actions")};
 }
 
 Estimate estimate(const Buffers& in, const Batch& batch) {
@@ -111,30 +111,30 @@ Estimate estimate(const Buffers& in, const Batch& batch) {
   return {
       batch,
       logits,
-      in.lines<const double>("probs", logits.count),
-      in.line<const int32_t>("actions"),
-      in.line<const double>("advantages"),
-      in.has("weights") ? in.line<const double>("weights") : nullptr,
+      in.rows<const double>("probs", logits.count),
+      in.row<const int32_t>("actions"),
+      in.row<const double>("advantages"),
+      in.has("weights") ? in.row<const double>("weights") : nullptr,
       in.block<const int32_t>("estimators", {batch.learners}),
       in.has("entropy_bonus") ? in.block<const double>("entropy_bonus", {batch.learners}) : nullptr,
       in.has("log_barrier") ? in.block<const double>("log_barrier", {batch.learners}) : nullptr,
-      in.has("bonus_weights") ? in.line<const double>("bonus_weights") : nullptr,
-      in.lines<double>("out", logits.count)};
+      in.has("bonus_weights") ? in.row<const double>("bonus_weights") : nullptr,
+      in.rows<double>("out", logits.count)};
 }
 
 TemporalDifference temporal_difference(const Buffers& in, const Batch& batch) {
   return {batch,
-          in.line<const double>("rewards"),
-          in.line<const double>("discounts"),
-          in.line<const bool>("terminated"),
-          in.line<const double>("values"),
-          in.line<const double>("next_values"),
-          in.line<double>("out")};
+          in.row<const double>("rewards"),
+          in.row<const double>("discounts"),
+          in.row<const bool>("terminated"),
+          in.row<const double>("values"),
+          in.row<const double>("next_values"),
+          in.row<double>("out")};
 }
 
 Discount discount(const Buffers& in, const Batch& batch) {
-  return {batch, in.line<const double>("discounts"), in.line<const bool>("terminated"),
-          in.line<const bool>("truncated"), in.line<double>("weights")};
+  return {batch, in.row<const double>("discounts"), in.row<const bool>("terminated"),
+          in.row<const bool>("truncated"), in.row<double>("weights")};
 }
 
 Trajectories trajectories(const Buffers& in, Size samples) {
@@ -147,10 +147,10 @@ Trajectories trajectories(const Buffers& in, Size samples) {
 Remember remember(const Buffers& in, const Batch& batch) {
   return {batch,
           trajectories(in, batch.samples),
-          in.lines<const double>("reals"),
-          in.lines<const int32_t>("integers"),
-          in.line<const double>("terms"),
-          in.line<const double>("decays")};
+          in.rows<const double>("reals"),
+          in.rows<const int32_t>("integers"),
+          in.row<const double>("terms"),
+          in.row<const double>("decays")};
 }
 
 Recall recall(const Buffers& in, const Batch& batch) {
@@ -158,23 +158,23 @@ Recall recall(const Buffers& in, const Batch& batch) {
   const Size room = in.length("sums");
   return {batch,
           trajectories(in, batch.samples),
-          ended ? in.line<const bool>("terminated") : nullptr,
-          ended ? in.line<const bool>("truncated") : nullptr,
-          ended ? in.line<const double>("tails") : nullptr,
+          ended ? in.row<const bool>("terminated") : nullptr,
+          ended ? in.row<const bool>("truncated") : nullptr,
+          ended ? in.row<const double>("tails") : nullptr,
           room,
           in.block<std::int64_t>("steps", {1}),
-          in.block<int32_t>("owners", {room}),
-          in.lines<double>("reals", any, room),
-          in.lines<int32_t>("integers", any, room),
+          in.block<int32_t>("learner_index", {room}),
+          in.rows<double>("reals", any, room),
+          in.rows<int32_t>("integers", any, room),
           in.block<double>("sums", {room}),
           in.has("totals") ? in.block<double>("totals", {room}) : nullptr};
 }
 
 Progress progress(const Buffers& in, const Batch& batch) {
-  return {in.line<const double>("rewards"), in.line<const bool>("terminated"),
-          in.line<const bool>("truncated"), in.block<const bool>("diverged", {batch.learners}),
-          in.value<bool>("count_episodes"), in.line<bool>("running"),
-          in.line<double>("lengths"),       in.line<double>("longest"),
+  return {in.row<const double>("rewards"),  in.row<const bool>("terminated"),
+          in.row<const bool>("truncated"),  in.block<const bool>("diverged", {batch.learners}),
+          in.value<bool>("count_episodes"), in.row<bool>("running"),
+          in.row<double>("lengths"),        in.row<double>("longest"),
           in.value<double>("fading"),       in.value<double>("most_steps")};
 }
 
@@ -183,13 +183,13 @@ Record record(const Buffers& in, const Batch& batch) {
   if (bins < 1) refuse("edges must have at least one bin");
   return {batch,
           progress(in, batch),
-          in.line<const double>("entropies"),
-          in.line<const double>("rests"),
-          in.line<const int32_t>("places"),
+          in.row<const double>("entropies"),
+          in.row<const double>("excess"),
+          in.row<const int32_t>("places"),
           in.block<const double>("edges", {bins}),
           bins,
           batch.samples,
-          in.lines<double>("totals", Record::line_count),
+          in.rows<double>("totals", Record::row_count),
           in.block<double>("return_curves", {batch.samples, bins}),
           in.block<double>("reward_curves", {batch.samples, bins}),
           in.block<double>("entropy_curves", {batch.samples, bins})};
@@ -198,8 +198,8 @@ Record record(const Buffers& in, const Batch& batch) {
 Tally tally(const Buffers& in, const Batch& batch) {
   return {batch,
           progress(in, batch),
-          in.line<double>("budgets"),
-          in.line<double>("returns"),
+          in.row<double>("budgets"),
+          in.row<double>("returns"),
           in.block<double>("log", {any, 3}),
           in.length("log"),
           in.block<std::int64_t>("logged", {1})};
@@ -222,7 +222,7 @@ void register_population(py::module_& module) {
   define_kernel(module, "record", record);
   define_kernel(module, "tally", tally);
   module.def("joined", joined);
-  module.attr("RECORD_LINES") = Size{Record::line_count};
+  module.attr("RECORD_ROWS") = Size{Record::row_count};
   module.attr("RECORD_BIN") = Size{Record::bin};
   module.attr("RECORD_SPENT") = Size{Record::spent};
   module.attr("RECORD_EDGE") = Size{Record::edge};

@@ -23,7 +23,7 @@ DotReacher dot_reacher(const Buffers& in) {
 /// FiniteMDP has checked the contents, and made them read-only.
 Table table(const Buffers& in) {
   const auto states = in.value<Size>("states");
-  const auto actions = in.value<Size>("choices");
+  const auto actions = in.value<Size>("num_actions");
   const auto* offsets = in.block<const std::int64_t>("offsets", {states * actions + 2});
   const Size outcomes = offsets[states * actions + 1];
   return {states,
@@ -44,21 +44,21 @@ Task no_options(const Buffers& /*in*/) {
 }
 
 Worlds worlds(const Buffers& in, const Batch& batch) {
-  const auto observations = in.lines<double>("observations");
+  const auto observations = in.rows<double>("observations");
   return {batch,
-          in.lines<std::uint64_t>("streams", 2),
-          in.lines<double>("state"),
-          in.line<double>("age"),
-          in.line<double>("clock"),
+          in.rows<std::uint64_t>("streams", 2),
+          in.rows<double>("state"),
+          in.row<double>("age"),
+          in.row<double>("clock"),
           in.value<double>("max_episode_steps"),
           in.value<double>("swap_actions_at"),
-          in.line<const std::int32_t>("actions"),
-          in.line<double>("rewards"),
-          in.line<bool>("terminated"),
-          in.line<bool>("truncated"),
-          in.lines<double>("reached", observations.count),
+          in.row<const std::int32_t>("actions"),
+          in.row<double>("rewards"),
+          in.row<bool>("terminated"),
+          in.row<bool>("truncated"),
+          in.rows<double>("next_observations", observations.count),
           observations,
-          in.has("legal") ? in.lines<bool>("mask", in.length("legal", 1)) : Lines<bool>{}};
+          in.has("mask") ? in.rows<bool>("mask", in.length("legal", 1)) : Rows<bool>{}};
 }
 
 template <class Task>
@@ -72,12 +72,12 @@ void evaluate_policies(const py::kwargs& arguments) {
   const Buffers in(arguments);
   const Table task = table(in);
   const Size policies = in.length("gammas");
-  run_released(
-      EvaluatePolicies{task, policies,
-                       in.block<const double>("probs", {policies, task.states, task.actions}),
-                       in.block<const double>("gammas", {policies}),
-                       in.block<double>("values", {policies, task.states})},
-      policies * task.states * task.states);
+  const EvaluatePolicies job{task, policies,
+                             in.block<const double>("probs", {policies, task.states, task.actions}),
+                             in.block<const double>("gammas", {policies}),
+                             in.block<double>("values", {policies, task.states})};
+  in.check_all_read();
+  run_released(job, policies * task.states * task.states);
 }
 
 }  // namespace

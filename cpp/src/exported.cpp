@@ -29,14 +29,14 @@ struct Owned : Policy {
 };
 
 /// The lines of a policy's coder.
-struct Coder {
+struct FeatureMap {
   const double* low;
   const double* scale;
   const double* top;
   const double* cells;
   const double* offsets;
 
-  explicit Coder(const Policy& policy)
+  explicit FeatureMap(const Policy& policy)
       : low(policy.coder),
         scale(low + policy.dimensions),
         top(scale + policy.dimensions),
@@ -74,7 +74,7 @@ bool has_sound_sizes(const Policy& policy) {
 
 /// Whether every row that the coder can give is one of the policy's.
 bool has_sound_coder(const Policy& policy) {
-  const Coder coder(policy);
+  const FeatureMap coder(policy);
   double rows = policy.grids ? static_cast<double>(policy.grids) : 0;
   for (Size d = 0; d < policy.dimensions; ++d) {
     if (!(coder.top[d] >= 0 && coder.top[d] <= coder.cells[d])) return false;
@@ -88,7 +88,7 @@ bool has_sound_coder(const Policy& policy) {
   return rows <= static_cast<double>(policy.features);
 }
 
-void check_observation(const Policy& policy, const Coder& coder, const double* observation) {
+void check_observation(const Policy& policy, const FeatureMap& coder, const double* observation) {
   for (Size d = 0; d < policy.dimensions; ++d) {
     const double place = observation[d] - coder.low[d];
     if (coder.is_discrete(d) ? !(place >= 0 && place <= coder.top[d] && place == std::floor(place))
@@ -99,7 +99,7 @@ void check_observation(const Policy& policy, const Coder& coder, const double* o
   }
 }
 
-void encode_linear(const Policy& policy, const Coder& coder, const double* observation,
+void encode_linear(const Policy& policy, const FeatureMap& coder, const double* observation,
                    std::int32_t* rows, double* values) {
   if (values == nullptr) fail("values is needed, because the model is linear");
   double first = 0;
@@ -150,7 +150,7 @@ std::unique_ptr<Policy, void (*)(Policy*)> load(const char* path) {
 
 Active encode(const Policy& policy, const double* observation, std::int32_t* rows, double* values) {
   if (policy.coder == nullptr) fail("this policy has no coder: give its state's number as the row");
-  const Coder coder(policy);
+  const FeatureMap coder(policy);
   check_observation(policy, coder, observation);
   rows[policy.active - 1] = static_cast<std::int32_t>(policy.features - 1);  // The bias, if any.
   if (policy.grids == 0) {

@@ -46,9 +46,9 @@ struct Across {
   using V = Vector<T>;
   L lanes;  ///< In the lines below.
   L rows;   ///< In arrays with one entry per row.
-  Lines<const T> logits;
-  Lines<const bool> mask;
-  Lines<T> out;
+  Rows<const T> logits;
+  Rows<const bool> mask;
+  Rows<T> out;
 
   V unmasked(Size action) const { return lanes.load(logits[action]); }
   V logit(Size action) const {

@@ -1,5 +1,5 @@
 // The formulas of a softmax policy and its estimators, for rows in either layout.
-// `coldness` is 1 / temperature.
+// `inverse_temperature` is 1 / temperature.
 #pragma once
 
 #include "layouts.hpp"
@@ -9,19 +9,19 @@
 namespace softpg::SOFTPG_TARGET {
 
 /// Stores e = exp(z - max z) and returns its sum.
-template <class Rows, class T = typename Rows::Number>
-Vector<T> store_exponentials(const Rows& rows, Vector<T> coldness) {
+template <class Layout, class T = typename Layout::Number>
+Vector<T> store_exponentials(const Layout& rows, Vector<T> inverse_temperature) {
   const Vector<T> top = rows.greatest();
   return rows.sum([&](auto place) {
-    const Vector<T> e = exp_of_negative((rows.logit(place) - top) * coldness);
+    const Vector<T> e = exp_of_negative((rows.logit(place) - top) * inverse_temperature);
     rows.store(place, e);
     return Sums<T, 1>{e};
   })[0];
 }
 
 /// Turns stored exponentials into probabilities, and returns the factor.
-template <class Rows, class T>
-Vector<T> normalise(const Rows& rows, Vector<T> total) {
+template <class Layout, class T>
+Vector<T> normalise(const Layout& rows, Vector<T> total) {
   const Vector<T> inverse = Vector<T>(1) / total;
   rows.each([&](auto place) { rows.store(place, rows.stored(place) * inverse); });
   return inverse;
@@ -40,13 +40,13 @@ struct Spread {
   Vector<T> entropy() const { return log_total() - weighted / total(); }
 };
 
-template <bool keep_exponentials = false, class Rows, class T>
-Spread<T> spread(const Rows& rows, Vector<T> coldness) {
+template <bool keep_exponentials = false, class Layout, class T>
+Spread<T> spread(const Layout& rows, Vector<T> inverse_temperature) {
   using V = Vector<T>;
   const V top = rows.greatest();
   const auto sums = rows.sum([&](auto place) {
     const V z = rows.logit(place);
-    const V d = (z - top) * coldness;
+    const V d = (z - top) * inverse_temperature;
     const V e = exp_of_negative(d);
     if constexpr (keep_exponentials) rows.store(place, e);
     return Sums<T, 3>{zero_unless(z != top, e), zero_unless(z == top, V(1)),
@@ -73,8 +73,8 @@ Vector<T> draw(const Across<T, L>& rows, Vector<T> uniform, Vector<T> total) {
 
 /// Where the guarded estimator takes REG's step: a positive advantage, and finite logits whose
 /// sum, before any mask, shows no optimism left to repay.
-template <class Rows, class T>
-Flags<T> guard_holds(const Rows& rows, Vector<T> advantage) {
+template <class Layout, class T>
+Flags<T> guard_holds(const Layout& rows, Vector<T> advantage) {
   const Vector<T> sum = rows.sum([&](auto place) {
     const Vector<T> z = rows.unmasked(place);
     return Sums<T, 1>{zero_unless(is_finite(z), z)};
@@ -83,8 +83,8 @@ Flags<T> guard_holds(const Rows& rows, Vector<T> advantage) {
 }
 
 /// Stores advantage * e_A - centring * weight(place).
-template <class Rows, class T, class Taken, class Weight>
-void store_gradient(const Rows& rows, Taken taken, Vector<T> advantage, Vector<T> centring,
+template <class Layout, class T, class Taken, class Weight>
+void store_gradient(const Layout& rows, Taken taken, Vector<T> advantage, Vector<T> centring,
                     Weight weight) {
   rows.each([&](auto place) {
     const Vector<T> push = zero_unless(rows.is_taken(place, taken), advantage);
@@ -93,14 +93,15 @@ void store_gradient(const Rows& rows, Taken taken, Vector<T> advantage, Vector<T
 }
 
 /// The whole of it, from the logits.
-template <class Rows, class T>
-void store_logit_gradient(const Rows& rows, const Experience<T>& seen, Vector<T> coldness) {
-  const Vector<T> advantage = rows.per_row(seen.advantages) * coldness;
+template <class Layout, class T>
+void store_logit_gradient(const Layout& rows, const Experience<T>& seen,
+                          Vector<T> inverse_temperature) {
+  const Vector<T> advantage = rows.per_row(seen.advantages) * inverse_temperature;
   const Flags<T> centred =
       seen.estimator == Estimator::guarded
           ? guard_holds(rows, seen.signs ? rows.per_row(seen.signs) : advantage)
           : Flags<T>(seen.estimator == Estimator::reg);
-  const Vector<T> total = store_exponentials(rows, coldness);
+  const Vector<T> total = store_exponentials(rows, inverse_temperature);
   store_gradient(rows, rows.taken(seen.actions), advantage, zero_unless(centred, advantage) / total,
                  [&](auto place) { return rows.stored(place); });
 }

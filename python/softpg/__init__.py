@@ -5,6 +5,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from softpg import envs
+from softpg._support.locations import get_cmake_dir, get_include
+from softpg._support.version import __version__
 from softpg.agents import PPO, ActorCritic, Agent, ExactAscent, Reinforce, load
 from softpg.kernels import (
     entropy,
@@ -24,12 +26,10 @@ from softpg.kernels import (
     tabular_gradient,
     tabular_update,
 )
-from softpg.locations import get_cmake_dir, get_include
 from softpg.mdp import FiniteMDP
 from softpg.models import MLP, Linear, Tabular, Tiles
 from softpg.rollout import History, train
 from softpg.sweeps import load_results, sweep
-from softpg.version import __version__
 
 __all__ = [
     "MLP",

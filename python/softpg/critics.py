@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from softpg import _core, lanes
-from softpg.lanes import Array, Exchange, Kernel
+from softpg import _core
+from softpg._engine import buffers
+from softpg._engine.buffers import Array, Kernel, Transition
 from softpg.mdp import FiniteMDP
-from softpg.models import Samples, Weights
+from softpg.models import Parameters, Samples
 
 NAMES = ("learned", "fixed", "exact", None)
 
@@ -20,26 +21,26 @@ class Critic:
 
     def valuer(self, samples: Samples, observations: Array) -> Kernel:
         """Binds what remains to be done for the samples' values once the model has been read."""
-        return lanes.nothing
+        return buffers.nothing
 
-    def fitter(self, samples: Samples, targets: Array) -> Kernel:
+    def fit(self, samples: Samples, targets: Array) -> Kernel:
         """Binds the step that moves each sample's value toward its target, one after another."""
-        return lanes.nothing
+        return buffers.nothing
 
     def watcher(self, samples: Samples) -> Kernel:
         """Binds what to do after these samples' learners have changed their policies."""
-        return lanes.nothing
+        return buffers.nothing
 
 
 class LearnedCritic(Critic):
     rates: Array
 
-    def __init__(self, weights: Weights, rates: Array) -> None:
+    def __init__(self, weights: Parameters, rates: Array) -> None:
         self._weights = weights
         self.rates = rates
 
-    def fitter(self, samples: Samples, targets: Array) -> Kernel:
-        return self._weights.regressor(samples, targets, self.rates)
+    def fit(self, samples: Samples, targets: Array) -> Kernel:
+        return self._weights.fit(samples, targets, self.rates)
 
 
 class ExactCritic(Critic):
@@ -61,19 +62,21 @@ class ExactCritic(Critic):
         self._values = np.empty((len(self._stale), mdp.states))
 
     def valuer(self, samples: Samples, observations: Array) -> Kernel:
-        owners = samples.batch.per_sample(np.arange(len(self._stale)))
+        learner_index = samples.batch.per_sample(np.arange(len(self._stale)))
 
         def look_up() -> None:
             values, first = self._current_values()
             states = (observations[0] - first).astype(np.intp).clip(0, values.shape[1] - 1)
-            samples.values[:] = values[owners, states]
+            samples.values[:] = values[learner_index, states]
 
         return look_up
 
     def watcher(self, samples: Samples) -> Kernel:
-        owners = samples.batch.per_sample(np.arange(len(self._stale)))
+        learner_index = samples.batch.per_sample(np.arange(len(self._stale)))
         active = samples.batch.active
-        return lambda: self._stale.put(owners if active is None else owners[active], True)
+        return lambda: self._stale.put(
+            learner_index if active is None else learner_index[active], True
+        )
 
     def task(self) -> tuple[FiniteMDP, Array]:
         """The MDP, and for which learners its actions are reversed."""
@@ -98,14 +101,19 @@ class ExactCritic(Critic):
 
 
 def temporal_difference(
-    exchange: Exchange, rewards: Array, discounts: Array, now: Samples, later: Samples, out: Array
+    transition: Transition,
+    rewards: Array,
+    discounts: Array,
+    now: Samples,
+    later: Samples,
+    out: Array,
 ) -> Kernel:
     """Binds δ = r + γ·v(s′) - v(s), with v(s′) = 0 after termination but not after truncation."""
     return _core.temporal_difference(
-        batch=exchange.batch,
+        batch=transition.batch,
         rewards=rewards,
         discounts=discounts,
-        terminated=exchange.terminated,
+        terminated=transition.terminated,
         values=now.values,
         next_values=later.values,
         out=out,

@@ -5,10 +5,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from softpg import _core, checks, lanes
-from softpg.lanes import Array, Kernel
+from softpg import _core
+from softpg._engine import buffers
+from softpg._engine.buffers import Array, Kernel
+from softpg._engine.streams import Generator
+from softpg._support import checks
 from softpg.models import Samples
-from softpg.streams import Dice
 
 Function: TypeAlias = Callable[[Array, Array, Array, Array], Any]
 """A user's estimator: (logits, probs, actions, advantages) to g, with rows as samples."""
@@ -20,8 +22,8 @@ NAMES = ("reg", "alt", "guarded", "natural")  # In the order of the kernels' cod
 class Estimators:
     """Each learner's estimator, and what is added to its gradient."""
 
-    def __init__(self, given: Any, numbers: dict[str, Array], dice: Dice) -> None:
-        learners = len(dice.words)
+    def __init__(self, given: Any, numbers: dict[str, Array], generator: Generator) -> None:
+        learners = len(generator.words)
         several = isinstance(given, Sequence | np.ndarray) and not isinstance(given, str)
         self.choices: list[Choice] = list(given) if several else [given]
         if several and len(given) != learners:
@@ -36,14 +38,14 @@ class Estimators:
                 self._known.append(
                     choice if callable(choice) else checks.one_of("estimator", choice, NAMES)
                 )
-        self.codes = lanes.line(learners, np.int32, [*map(self._known.index, self.choices)])
+        self.codes = buffers.row(learners, np.int32, [*map(self._known.index, self.choices)])
         self._bonuses = {
             name: numbers[option]
             for name, option in [("entropy_bonus", "entropy"), ("log_barrier", "log_barrier")]
             if numbers[option].any()
         }
         self._noise = numbers["gradient_noise"] if numbers["gradient_noise"].any() else None
-        self._dice = dice
+        self._generator = generator
 
     def estimator(
         self,
@@ -59,7 +61,7 @@ class Estimators:
         """
         custom = len(self._known) > len(NAMES)
         # With no advantage the kernel gives the bonuses alone, and a user's function adds the rest.
-        named = lanes.line(samples.batch.samples) if custom else advantages
+        named = buffers.row(samples.batch.samples) if custom else advantages
         native = _core.estimate(
             batch=samples.batch,
             logits=samples.logits,
@@ -74,7 +76,7 @@ class Estimators:
         )
         if custom:
             codes = samples.batch.per_sample(self.codes)
-            native = lanes.in_turn(
+            native = buffers.in_turn(
                 lambda: np.copyto(named, np.where(codes < len(NAMES), advantages, 0)),
                 native,
                 lambda: self._add_custom(samples, codes, advantages, out, weights),
@@ -82,7 +84,7 @@ class Estimators:
         if self._noise is None:
             return native
         scale = samples.batch.per_sample(self._noise)
-        return lanes.in_turn(native, lambda: self._add_noise(samples, out, scale, bonus_weights))
+        return buffers.in_turn(native, lambda: self._add_noise(samples, out, scale, bonus_weights))
 
     def _add_custom(
         self, samples: Samples, codes: Array, advantages: Array, out: Array, weights: Array | None
@@ -101,7 +103,9 @@ class Estimators:
 
         batch = samples.batch
         rows = np.arange(batch.samples) if batch.active is None else np.flatnonzero(batch.active)
-        noise = ndtri(self._dice.roll(batch.per_sample(np.arange(batch.learners))[rows], len(out)))
+        noise = ndtri(
+            self._generator.uniform(batch.per_sample(np.arange(batch.learners))[rows], len(out))
+        )
         out[:, rows] += noise * (scale if weights is None else scale * weights)[rows]
 
 

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.random import Generator, default_rng
 from numpy.typing import ArrayLike, NDArray
 
-from softpg import _core, checks
+from softpg import _core
+from softpg._support import checks
 
 Array: TypeAlias = NDArray[Any]
 

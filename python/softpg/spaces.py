@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from softpg import checks
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
+from softpg._support import checks
 
 Space = spaces.Space[Any]
 MOST_ACTIONS = 2**24

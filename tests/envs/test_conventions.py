@@ -10,7 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from numpy.testing import assert_array_equal
 
 import softpg as pg
-from softpg import checks
+from softpg._support import checks
 from softpg.rollout.opening import Recipe
 
 BATCHES = {

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import softpg as pg
-from softpg import memory
+from softpg._support import memory
 
 COUNT = 2**31 + 2**20
 pytestmark = pytest.mark.skipif(memory.limit() < 6 * COUNT, reason="needs 13 GB of memory")

@@ -52,7 +52,7 @@ def test_reinforce_cuts_an_episode_where_the_critic_can_stand_in(gamma, length):
         agent.act(min(step, 1))
         agent.observe(1.0, 1)
     assert agent.value(0) == pytest.approx((gamma ** np.arange(length)).sum() + 7 * gamma**length)
-    assert not agent.desks.open[None].track.trajectories.lengths.any()
+    assert not agent.decisions.open[None].rollout.trajectories.lengths.any()
 
 
 @pytest.mark.parametrize("mode", [None, *AutoresetMode])
@@ -110,14 +110,14 @@ def test_keys_that_never_come_back_are_learned_from_and_let_go(tmp_path, kind, o
             agent.observe(agent.act(1, key=job), 2, key=job)
 
     jobs(agent := kind(3, 2, seed=0, **options), range(1300))
-    assert len(agent.desks.open) == 1000
+    assert len(agent.decisions.open) == 1000
     assert agent.probs(1)[1] > 0.9
     agent.save(tmp_path / "agent")
     twin = pg.load(tmp_path / "agent")
     for each in (agent, twin):
         jobs(each, [5, 700, *range(1300, 1350)])
     assert_array_equal(agent.weights, twin.weights)
-    assert list(agent.desks.open) == list(twin.desks.open)
+    assert list(agent.decisions.open) == list(twin.decisions.open)
 
 
 def test_keys_that_do_come_back_get_room(monkeypatch):
@@ -128,7 +128,7 @@ def test_keys_that_do_come_back_get_room(monkeypatch):
             agent.act(state, key=job)
             agent.observe(1, 1, ended, key=job)
     assert agent.value(0) == 3
-    assert not agent.desks.open
+    assert not agent.decisions.open
 
 
 @pytest.mark.parametrize(
@@ -212,4 +212,4 @@ def test_the_average_reward_of_timed_episodes_with_keys(overlapping):
             agent.observe([1, 3][action], None, True, elapsed=[1, 9][action], key=key)
     assert agent.probs(1)[0] > 0.95
     assert agent.average_reward == pytest.approx(0.5, abs=0.03)
-    assert not agent.desks.open
+    assert not agent.decisions.open

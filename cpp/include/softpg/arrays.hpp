@@ -103,7 +103,7 @@ struct Features {
 constexpr Size most_dense_actions = 64;
 
 /// out += rate * features^T * g, where g is the logit gradient at features * weights.
-/// Rows that no feature names are neither read nor written.
+/// Layout that no feature names are neither read nor written.
 template <class T>
 struct WeightGradient {
   Logits<T> weights;  ///< [features, actions]; its mask is [samples, actions].

@@ -6,26 +6,27 @@
 
 namespace softpg {
 
-/// A [count, samples] array whose lines are contiguous.
+/// A [count, samples] array whose rows are contiguous.
 template <class T>
-struct Lines {
+struct Rows {
   T* data = nullptr;
   Size stride = 0;
   Size count = 0;
-  T* operator[](Size line) const { return data + line * stride; }
+  T* operator[](Size row) const { return data + row * stride; }
 };
 
 /// Who takes part in a job. Results for samples that are not active mean nothing, but no state of
 /// theirs changes: no stream, weight, action or total.
 struct Batch {
   Size samples = 0;
-  const bool* active = nullptr;          ///< Null: all.
-  const std::int32_t* owners = nullptr;  ///< Each sample's learner. Null: sample i is learner i's.
+  const bool* active = nullptr;  ///< Null: all.
+  const std::int32_t* learner_index =
+      nullptr;  ///< Each sample's learner. Null: sample i is learner i's.
   Size learners = 0;
 };
 
-/// Two lines of xoroshiro128++ state, one stream per sample.
-using Streams = Lines<std::uint64_t>;
+/// Two rows of xoroshiro128++ state, one stream per sample.
+using Streams = Rows<std::uint64_t>;
 
 /// rows[k] = cell * grids + k, for the observation's cell of grid k, in row-major order. So the
 /// rows of one observation tend to share cache lines and pages.
@@ -33,30 +34,30 @@ using Streams = Lines<std::uint64_t>;
 struct Locate {
   static constexpr Size most_dimensions = 64;
   Batch batch;
-  Lines<const double> observations;
+  Rows<const double> observations;
   const double* low = nullptr;
   const double* scale = nullptr;
   const double* top = nullptr;
   const double* cells = nullptr;
-  Lines<const double> offsets;
-  Lines<std::int32_t> rows;
+  Rows<const double> offsets;
+  Rows<std::int32_t> rows;
 };
 
 /// Linear maps from sparse features to a policy's logits and, after them, a value.
 struct LinearMap {
-  double* weights = nullptr;  ///< [learners, height, width]; the width is a multiple of 4.
-  Size height = 0;
+  double* weights = nullptr;  ///< [learners, num_features, width]; the width is a multiple of 4.
+  Size num_features = 0;
   Size width = 0;
-  Lines<const std::int32_t> rows;  ///< The active features.
-  Lines<const double> values;      ///< Their values, or null for 1.
-  double scale = 1;                ///< Multiplies every feature.
+  Rows<const std::int32_t> rows;  ///< The active features.
+  Rows<const double> values;      ///< Their values, or null for 1.
+  double scale = 1;               ///< Multiplies every feature.
 };
 
 /// outputs = features * weights.
 struct Gather {
   Batch batch;
   LinearMap map;
-  Lines<double> outputs;
+  Rows<double> outputs;
 };
 
 /// weights += features^T * (rate * directions), where the last direction is the value's.
@@ -65,7 +66,7 @@ struct Gather {
 struct Scatter {
   Batch batch;
   LinearMap map;
-  Lines<const double> directions;
+  Rows<const double> directions;
   const double* logit_rates = nullptr;  ///< Per learner, like the next two.
   const double* value_rates = nullptr;  ///< Null leaves the value alone.
   bool* diverged = nullptr;
@@ -82,20 +83,20 @@ struct Regress {
 };
 
 /// Steps some columns of each row that the batch uses along their summed gradients, once, and
-/// clears those. Rows that it does not use keep still, as does their momentum.
+/// clears those. Layout that it does not use keep still, as does their momentum.
 /// Returns as Scatter does.
 struct Optimise {
   Batch batch;
-  Lines<const std::int32_t> rows;
-  Size height = 0;
+  Rows<const std::int32_t> rows;
+  Size num_features = 0;
   Size width = 0;
   Size first_column = 0;
   Size columns = 0;
-  double* weights = nullptr;  ///< [learners, height, width], like the next three.
+  double* weights = nullptr;  ///< [learners, num_features, width], like the next three.
   double* gradients = nullptr;
   double* means = nullptr;  ///< Adam's averages. Null for plain ascent.
   double* squares = nullptr;
-  double* states = nullptr;  ///< [learners, height, 3], which start at 0.
+  double* states = nullptr;  ///< [learners, num_features, 3], which start at 0.
   const double* rates = nullptr;
   bool* diverged = nullptr;
 };
@@ -103,13 +104,13 @@ struct Optimise {
 /// Softmax, its entropy and one draw from it. Returns 1 if an active sample's policy is NaN.
 struct Choose {
   Batch batch;
-  Lines<const double> logits;
-  Lines<const bool> mask;
+  Rows<const double> logits;
+  Rows<const bool> mask;
   Streams streams;
-  Lines<double> probs;
+  Rows<double> probs;
   double* entropy = nullptr;
-  double* rests =
-      nullptr;  ///< If given, `entropy` lacks log(1 + rests), which a sum can take once.
+  double* excess =
+      nullptr;  ///< If given, `entropy` lacks log(1 + excess), which a sum can take once.
   std::int32_t* actions = nullptr;
 };
 
@@ -118,8 +119,8 @@ struct Estimate {
   /// Beyond the values of Estimator: advantage * e_A / pi_A.
   static constexpr std::int32_t natural = 3;
   Batch batch;
-  Lines<const double> logits;
-  Lines<const double> probs;
+  Rows<const double> logits;
+  Rows<const double> probs;
   const std::int32_t* actions = nullptr;
   const double* advantages = nullptr;
   const double* weights = nullptr;           ///< Null for 1.
@@ -127,7 +128,7 @@ struct Estimate {
   const double* entropy_bonus = nullptr;     ///< Adds -tau * pi * (log pi + H). Null for 0.
   const double* log_barrier = nullptr;       ///< Adds lambda * (1 / k - pi). Null for 0.
   const double* bonus_weights = nullptr;     ///< Per sample. Null for 1.
-  Lines<double> out;
+  Rows<double> out;
 };
 
 /// out = rewards + discounts * next_values - values, without the middle term after termination.
@@ -152,8 +153,8 @@ struct Discount {
 
 /// Each sample's past steps. A step is a term, a decay, and some reals and integers.
 struct Trajectories {
-  double* reals = nullptr;           ///< [samples, capacity, 2 + real lines]
-  std::int32_t* integers = nullptr;  ///< [samples, capacity, integer lines]
+  double* reals = nullptr;           ///< [samples, capacity, 2 + real rows]
+  std::int32_t* integers = nullptr;  ///< [samples, capacity, integer rows]
   std::int32_t* lengths = nullptr;
   Size capacity = 0;
 };
@@ -163,8 +164,8 @@ struct Trajectories {
 struct Remember {
   Batch batch;
   Trajectories trajectories;
-  Lines<const double> reals;
-  Lines<const std::int32_t> integers;
+  Rows<const double> reals;
+  Rows<const std::int32_t> integers;
   const double* terms = nullptr;
   const double* decays = nullptr;
 };
@@ -181,9 +182,9 @@ struct Recall {
   const double* tails = nullptr;  ///< With them: y past the end of one that was only truncated.
   Size room = 0;                  ///< The length of the outputs below.
   std::int64_t* steps = nullptr;  ///< How much of that is filled.
-  std::int32_t* owners = nullptr;
-  Lines<double> reals;
-  Lines<std::int32_t> integers;
+  std::int32_t* learner_index = nullptr;
+  Rows<double> reals;
+  Rows<std::int32_t> integers;
   double* sums = nullptr;
   double* totals = nullptr;  ///< The y[0] of each step's trajectory. May be null.
 };
@@ -207,8 +208,8 @@ struct Progress {
 
 /// Sums a run into [samples, bins] curves.
 struct Record {
-  /// The lines of `totals`, which start at 0, except that `edge` starts at edges[0].
-  enum Line : Size {
+  /// The rows of `totals`, which start at 0, except that `edge` starts at edges[0].
+  enum Row : Size {
     bin,
     edge,
     spent,
@@ -222,17 +223,17 @@ struct Record {
     first_return,
     last_return,
     empty_bins,
-    line_count
+    row_count
   };
   Batch batch;
   Progress progress;
-  const double* entropies = nullptr;  ///< With `rests`, as Choose gives them.
-  const double* rests = nullptr;
+  const double* entropies = nullptr;  ///< With `excess`, as Choose gives them.
+  const double* excess = nullptr;
   const std::int32_t* places = nullptr;  ///< Each sample's row of the curves.
   const double* edges = nullptr;         ///< The budget spent when each bin closes.
   Size bins = 0;
   Size rows = 0;
-  Lines<double> totals;
+  Rows<double> totals;
   double* return_curves = nullptr;
   double* reward_curves = nullptr;
   double* entropy_curves = nullptr;

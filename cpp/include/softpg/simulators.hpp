@@ -50,7 +50,7 @@ constexpr Size some_unterminated = 4;
 struct Worlds {
   Batch batch;
   Streams streams;
-  Lines<double> state;
+  Rows<double> state;
   double* age = nullptr;    ///< Steps in this episode.
   double* clock = nullptr;  ///< Steps in all.
   double max_episode_steps = 0;
@@ -59,9 +59,9 @@ struct Worlds {
   double* rewards = nullptr;
   bool* terminated = nullptr;
   bool* truncated = nullptr;
-  Lines<double> reached;       ///< The observation that the step led to.
-  Lines<double> observations;  ///< The same, or the first of a new episode.
-  Lines<bool> mask;            ///< The legal actions at `observations`, if the task has a mask.
+  Rows<double> next_observations;  ///< The observation that the step led to.
+  Rows<double> observations;       ///< The same, or the first of a new episode.
+  Rows<bool> mask;                 ///< The legal actions at `observations`, if the task has a mask.
 };
 
 /// One step of every active world, restarting those whose episode ends; or only a restart.

@@ -45,7 +45,7 @@ class DenseTile {
     alignas(64) T columns[block * tile_rows];
     if (count_ < tile_rows) std::memset(columns, 0, sizeof(T) * count * tile_rows);
     transpose(RowList<const T>{features_ + feature, nullptr, count, height_}, count_,
-              Lines<T>{columns, tile_rows, count});
+              Rows<T>{columns, tile_rows, count});
     for (Size sample = 0; sample < count_; sample += side * width<T>) {
       each_group([&](Size action, auto group) {
         const auto at = [&](Size line, Size i) {
@@ -68,7 +68,7 @@ class DenseTile {
 
   void turn_into_gradients() {
     alignas(64) bool mask_tile[most_dense_actions * tile_rows];
-    const Lines<const bool> mask =
+    const Rows<const bool> mask =
         transposed_mask(job_.weights.mask, first_, count_, actions_, mask_tile);
     each_vector<T>(0, count_, [&]<class L>(L lanes) {
       const Across<T, L> rows{lanes,
@@ -76,7 +76,7 @@ class DenseTile {
                               {logits_, tile_rows, actions_},
                               mask,
                               {logits_, tile_rows, actions_}};
-      store_logit_gradient(rows, job_.experience, coldness_of(job_.weights));
+      store_logit_gradient(rows, job_.experience, inverse_temperature_of(job_.weights));
     });
   }
 
@@ -135,7 +135,7 @@ void dense_gradient(const WeightGradient<T>& job, T* out) {
     for (Size i = 0; i < actions * stride; ++i) sums[i] += sums[part * actions * stride + i];
   }
   transpose(RowList<T>{out, nullptr, actions}, job.weights.rows,
-            Lines<T>{sums.data(), stride, actions});
+            Rows<T>{sums.data(), stride, actions});
 }
 
 }  // namespace softpg::SOFTPG_TARGET

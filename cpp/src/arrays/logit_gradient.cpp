@@ -8,8 +8,9 @@ template <class T>
 Size logit_gradient(const LogitGradient<T>& job) {
   check_logits(job.logits);
   check_taken(job.logits, job.experience.actions);
-  const auto formula = [seen = job.experience, cold = coldness_of(job.logits)](const auto& rows) {
-    store_logit_gradient(rows, seen, cold);
+  const auto formula = [seen = job.experience, inverse_temperature = inverse_temperature_of(
+                                                   job.logits)](const auto& rows) {
+    store_logit_gradient(rows, seen, inverse_temperature);
     return 0;
   };
   return each_row(job.logits, job.out, formula);
@@ -19,12 +20,13 @@ Size logit_gradient(const LogitGradient<T>& job) {
 template <class T>
 Size entropy_gradient(const EntropyGradient<T>& job) {
   check_logits(job.logits);
-  const auto formula = [weights = job.weights, cold = coldness_of(job.logits)](const auto& rows) {
-    const Spread<T> sums = spread(rows, cold);
-    const Vector<T> factor = rows.per_row(weights) * cold / sums.total();
+  const auto formula = [weights = job.weights, inverse_temperature = inverse_temperature_of(
+                                                   job.logits)](const auto& rows) {
+    const Spread<T> sums = spread(rows, inverse_temperature);
+    const Vector<T> factor = rows.per_row(weights) * inverse_temperature / sums.total();
     const Vector<T> mean = sums.weighted / sums.total();
     rows.each([&](auto place) {
-      const Vector<T> d = (rows.logit(place) - sums.top) * cold;
+      const Vector<T> d = (rows.logit(place) - sums.top) * inverse_temperature;
       const Vector<T> e = exp_of_negative(d);
       rows.store(place, zero_unless(e != Vector<T>(0), e * (mean - d)) * factor);
     });

@@ -8,14 +8,14 @@
 
 namespace softpg::SOFTPG_TARGET {
 
-/// Rows up to this long are transposed, so that no lane idles and nothing is summed across lanes.
+/// Layout up to this long are transposed, so that no lane idles and nothing is summed across lanes.
 constexpr Size longest_narrow_row = 47;
 
-/// Rows that are transposed at a time: few enough to stay in the first-level cache.
+/// Layout that are transposed at a time: few enough to stay in the first-level cache.
 constexpr Size tile_rows = 64;
 
-inline Lines<const bool> transposed_mask(const bool* mask, Size first, Size count, Size actions,
-                                         bool* tile) {
+inline Rows<const bool> transposed_mask(const bool* mask, Size first, Size count, Size actions,
+                                        bool* tile) {
   if (mask == nullptr) return {};
   for (Size action = 0; action < actions; ++action) {
     const bool* column = mask + first * actions + action;
@@ -38,12 +38,12 @@ template <class T, class Formula>
                                                  Size begin, Size end, Formula formula) {
   alignas(64) T tile[longest_narrow_row * tile_rows];
   alignas(64) bool mask_tile[longest_narrow_row * tile_rows];
-  const Lines<T> lines{tile, tile_rows, actions};
+  const Rows<T> lines{tile, tile_rows, actions};
   Size result = 0;
   for (Size first = begin; first < end; first += tile_rows) {
     const Size count = smaller(tile_rows, end - first);
     transpose(RowList<const T>{logits.data, logits.starts, actions}.from(first), count, lines);
-    const Lines<const bool> mask = transposed_mask(logits.mask, first, count, actions, mask_tile);
+    const Rows<const bool> mask = transposed_mask(logits.mask, first, count, actions, mask_tile);
     each_vector<T>(0, count, [&]<class L>(L lanes) {
       if (const Size next = first + tile_rows + lanes.start; next < end) {
         if (logits.starts == nullptr) request_rows(logits.data + next * actions, actions);
@@ -87,7 +87,7 @@ Size each_row(const Logits<T>& logits, T* out, Formula formula) {
                      });
 }
 
-/// Rows that run down a middle axis already have one row in each lane. Long ones are copied out a
+/// Layout that run down a middle axis already have one row in each lane. Long ones are copied out a
 /// strip at a time, since lines that lie far apart evict each other from the cache between passes.
 template <class T, class Formula>
 [[gnu::flatten]] Size strided_rows(const Logits<T> logits, T* out, Size begin, Size end,
@@ -100,9 +100,9 @@ template <class T, class Formula>
   for (Size row = begin; row < end;) {
     const Size start = row / inner * actions * inner + row % inner;
     const Size count = smaller(smaller(end - row, inner - row % inner), copied ? strip : inner);
-    Lines<const T> from{logits.data + start, inner, actions};
-    const Lines<T> to{out ? out + start : nullptr, inner, actions};
-    const Lines<T> near = copied ? Lines<T>{copy.data(), strip, actions} : to;
+    Rows<const T> from{logits.data + start, inner, actions};
+    const Rows<T> to{out ? out + start : nullptr, inner, actions};
+    const Rows<T> near = copied ? Rows<T>{copy.data(), strip, actions} : to;
     const auto move = [&](auto source, auto target) {
       for (Size action = 0; action < actions; ++action) {
         each_vector<T>(
@@ -134,7 +134,7 @@ Size each_row_of_axis(const Logits<T>& logits, T* out, Formula formula) {
 }
 
 template <class T>
-Vector<T> coldness_of(const Logits<T>& logits) {
+Vector<T> inverse_temperature_of(const Logits<T>& logits) {
   return Vector<T>(static_cast<T>(1 / logits.temperature));
 }
 

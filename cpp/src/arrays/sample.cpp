@@ -6,8 +6,8 @@
 namespace softpg::SOFTPG_TARGET {
 
 template <class T, class L>
-Size sample_rows(const Across<T, L>& rows, const Sample<T>& job, Vector<T> coldness) {
-  const Vector<T> total = store_exponentials(rows, coldness);
+Size sample_rows(const Across<T, L>& rows, const Sample<T>& job, Vector<T> inverse_temperature) {
+  const Vector<T> total = store_exponentials(rows, inverse_temperature);
   const Vector<T> below_one(1 - std::numeric_limits<T>::epsilon() / 2);
   const Vector<T> chosen =
       draw(rows, xsimd::min(rows.rows.convert(job.uniforms), below_one), total);
@@ -37,12 +37,12 @@ Size narrow_down(const Weight* weights, Size count, double& threshold) {
 /// A wide row is searched by part, then vector, then lane. Those choices are made in double, so
 /// a rare action keeps its probability in float too, and the row needs no working memory.
 template <class T>
-Size sample_rows(const Along<T>& row, const Sample<T>& job, Vector<T> coldness) {
+Size sample_rows(const Along<T>& row, const Sample<T>& job, Vector<T> inverse_temperature) {
   constexpr Size most_parts = 256;
   constexpr Size leaf = 16 * width<T>;
   const Vector<T> top = row.greatest();
   const auto weight = [&](auto place) {
-    return exp_of_negative((row.logit(place) - top) * coldness);
+    return exp_of_negative((row.logit(place) - top) * inverse_temperature);
   };
   const auto lane_sums = [&](Size begin, Size end) {
     Vector<T> sum(0);
@@ -87,8 +87,9 @@ Size sample_rows(const Along<T>& row, const Sample<T>& job, Vector<T> coldness) 
 template <class T>
 Size sample(const Sample<T>& job) {
   check_logits(job.logits);
-  const auto formula = [job, cold = coldness_of(job.logits)](const auto& rows) {
-    return sample_rows(rows, job, cold);
+  const auto formula = [job, inverse_temperature =
+                                 inverse_temperature_of(job.logits)](const auto& rows) {
+    return sample_rows(rows, job, inverse_temperature);
   };
   if (each_row<T>(job.logits, nullptr, formula) != 0) {
     fail("logits must have a finite maximum and no NaN to be sampled, but row %td does not",

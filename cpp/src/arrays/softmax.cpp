@@ -8,30 +8,36 @@ namespace softpg::SOFTPG_TARGET {
 template <class T>
 Size softmax(const Softmax<T>& job) {
   check_logits(job.logits);
-  return each_row_of_axis(job.logits, job.out, [cold = coldness_of(job.logits)](const auto& rows) {
-    normalise(rows, store_exponentials(rows, cold));
-    return 0;
-  });
+  return each_row_of_axis(
+      job.logits, job.out,
+      [inverse_temperature = inverse_temperature_of(job.logits)](const auto& rows) {
+        normalise(rows, store_exponentials(rows, inverse_temperature));
+        return 0;
+      });
 }
 
 template <class T>
 Size log_softmax(const LogSoftmax<T>& job) {
   check_logits(job.logits);
-  return each_row_of_axis(job.logits, job.out, [cold = coldness_of(job.logits)](const auto& rows) {
-    const Spread<T> sums = spread(rows, cold);
-    const Vector<T> log_total = sums.log_total();
-    rows.each(
-        [&](auto place) { rows.store(place, (rows.logit(place) - sums.top) * cold - log_total); });
-    return 0;
-  });
+  return each_row_of_axis(
+      job.logits, job.out,
+      [inverse_temperature = inverse_temperature_of(job.logits)](const auto& rows) {
+        const Spread<T> sums = spread(rows, inverse_temperature);
+        const Vector<T> log_total = sums.log_total();
+        rows.each([&](auto place) {
+          rows.store(place, (rows.logit(place) - sums.top) * inverse_temperature - log_total);
+        });
+        return 0;
+      });
 }
 
 template <class T>
 Size log_sum_exp(const LogSumExp<T>& job) {
   check_logits(job.logits);
-  const auto formula = [out = job.out, cold = coldness_of(job.logits)](const auto& rows) {
-    const Spread<T> sums = spread(rows, cold);
-    rows.set_per_row(out, sums.top * cold + sums.log_total());
+  const auto formula = [out = job.out, inverse_temperature =
+                                           inverse_temperature_of(job.logits)](const auto& rows) {
+    const Spread<T> sums = spread(rows, inverse_temperature);
+    rows.set_per_row(out, sums.top * inverse_temperature + sums.log_total());
     return 0;
   };
   return each_row_of_axis<T>(job.logits, nullptr, formula);
@@ -40,8 +46,9 @@ Size log_sum_exp(const LogSumExp<T>& job) {
 template <class T>
 Size entropy(const Entropy<T>& job) {
   check_logits(job.logits);
-  const auto formula = [out = job.out, cold = coldness_of(job.logits)](const auto& rows) {
-    rows.set_per_row(out, spread(rows, cold).entropy());
+  const auto formula = [out = job.out, inverse_temperature =
+                                           inverse_temperature_of(job.logits)](const auto& rows) {
+    rows.set_per_row(out, spread(rows, inverse_temperature).entropy());
     return 0;
   };
   return each_row<T>(job.logits, nullptr, formula);
@@ -51,19 +58,21 @@ template <class T>
 Size log_prob(const LogProb<T>& job) {
   check_logits(job.logits);
   check_range("actions", job.actions, job.logits.rows, job.logits.actions);
-  return each_row<T>(job.logits, nullptr, [job, cold = coldness_of(job.logits)](const auto& rows) {
-    const Spread<T> sums = spread(rows, cold);
-    const Vector<T> logit = rows.logit_of(rows.taken(job.actions));
-    rows.set_per_row(job.out, (logit - sums.top) * cold - sums.log_total());
-    return 0;
-  });
+  return each_row<T>(
+      job.logits, nullptr,
+      [job, inverse_temperature = inverse_temperature_of(job.logits)](const auto& rows) {
+        const Spread<T> sums = spread(rows, inverse_temperature);
+        const Vector<T> logit = rows.logit_of(rows.taken(job.actions));
+        rows.set_per_row(job.out, (logit - sums.top) * inverse_temperature - sums.log_total());
+        return 0;
+      });
 }
 
 template <class T>
 Size transpose_array(const Transpose<T>& job) {
   return in_parallel(job.rows, job.columns / 2, tile_rows, [&](Size begin, Size end) {
     transpose(RowList<T>{job.out, nullptr, job.columns}.from(begin), end - begin,
-              Lines<const T>{job.data + begin, job.rows, job.columns});
+              Rows<const T>{job.data + begin, job.rows, job.columns});
     return Size{0};
   });
 }

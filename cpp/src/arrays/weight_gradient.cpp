@@ -147,12 +147,12 @@ void add_by_state(const WeightGradient<T>& job) {
   }
   const Scratch<T> steps(states * actions);
   run(Softmax<T>{job.weights, steps.data()});
-  const double coldness = 1 / job.weights.temperature;
+  const double inverse_temperature = 1 / job.weights.temperature;
   for (Size state = 0; state < states; ++state) {
     const bool seen = visits[state].seen;
     const double weight = seen ? centring(job, state, visits[state]) : 0;
     for (Size i = state * actions; i < (state + 1) * actions; ++i) {
-      steps[i] = seen ? static_cast<T>((pushes[i] - weight * steps[i]) * coldness) : 0;
+      steps[i] = seen ? static_cast<T>((pushes[i] - weight * steps[i]) * inverse_temperature) : 0;
     }
   }
   const auto rate = static_cast<T>(job.rate);

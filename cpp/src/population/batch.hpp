@@ -42,14 +42,14 @@ Size each_chunk(Size samples, Size cost, Body body) {
   });
 }
 
-/// The same lines, with a count that the compiler may know.
+/// The same rows, with a count that the compiler may know.
 template <class T>
-Lines<T> counted(const Lines<T>& lines, Size count) {
-  return {lines.data, lines.stride, count};
+Rows<T> counted(const Rows<T>& rows, Size count) {
+  return {rows.data, rows.stride, count};
 }
 
-inline Size owner_of(const Batch& batch, Size sample) {
-  return batch.owners ? batch.owners[sample] : sample;
+inline Size learner_of(const Batch& batch, Size sample) {
+  return batch.learner_index ? batch.learner_index[sample] : sample;
 }
 
 inline bool is_active(const Batch& batch, Size sample) {
@@ -59,7 +59,7 @@ inline bool is_active(const Batch& batch, Size sample) {
 /// Each sample's entry of an array that has one per learner.
 template <class L, class T>
 auto per_learner(const Batch& batch, L lanes, const T* values) {
-  return batch.owners ? lanes.pick(values, batch.owners) : lanes.load(values);
+  return batch.learner_index ? lanes.pick(values, batch.learner_index) : lanes.load(values);
 }
 
 }  // namespace softpg::SOFTPG_TARGET

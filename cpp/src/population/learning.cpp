@@ -7,24 +7,24 @@ namespace softpg::SOFTPG_TARGET {
 
 /// Stores the exponentials, and the two sums behind the entropy.
 [[gnu::noinline]] void weigh_actions(const Choose& job, auto actions, Size begin, Size end,
-                                     double* rests) {
+                                     double* excess) {
   each_active_between(job.batch.active, begin, end,
-                      [job, actions, begin, rests]<class L>(L lanes, Live /*live*/) {
+                      [job, actions, begin, excess]<class L>(L lanes, Live /*live*/) {
                         const Across<double, L> rows{lanes, lanes, counted(job.logits, actions),
                                                      job.mask, job.probs};
                         const Spread<double> sums = spread<true>(rows, Doubles(1));
-                        lanes.at(lanes.start - begin).store(rests, sums.rest);
+                        lanes.at(lanes.start - begin).store(excess, sums.rest);
                         lanes.store(job.entropy, sums.weighted);
                         return 0;
                       });
 }
 
 [[gnu::noinline]] Size draw_actions(const Choose& job, auto actions, Size begin, Size end,
-                                    const double* rests) {
+                                    const double* excess) {
   return each_active_between(
-      job.batch.active, begin, end, [job, actions, begin, rests]<class L>(L lanes, Live live) {
+      job.batch.active, begin, end, [job, actions, begin, excess]<class L>(L lanes, Live live) {
         const Across<double, L> rows{lanes, lanes, counted(job.logits, actions), {}, job.probs};
-        const Doubles total = lanes.at(lanes.start - begin).load(rests) + 1.0;
+        const Doubles total = lanes.at(lanes.start - begin).load(excess) + 1.0;
         Random random(job.streams, lanes);
         lanes.update(job.actions, live, draw(rows, random.uniform(), total));
         random.save(job.streams, lanes, live);
@@ -34,11 +34,11 @@ namespace softpg::SOFTPG_TARGET {
       });
 }
 
-inline void complete_entropy(const Choose& job, Size begin, Size end, const double* rests) {
+inline void complete_entropy(const Choose& job, Size begin, Size end, const double* excess) {
   each_active_between(
-      job.batch.active, begin, end, [line = job.entropy, begin, rests](auto lanes, Live /*live*/) {
+      job.batch.active, begin, end, [line = job.entropy, begin, excess](auto lanes, Live /*live*/) {
         lanes.store(line,
-                    lanes.load(line) + log_one_plus(lanes.at(lanes.start - begin).load(rests)));
+                    lanes.load(line) + log_one_plus(lanes.at(lanes.start - begin).load(excess)));
         return 0;
       });
 }
@@ -48,10 +48,10 @@ inline void complete_entropy(const Choose& job, Size begin, Size end, const doub
 Size choose_among(const Choose& job, auto actions) {
   return each_chunk(job.batch.samples, actions, [&](Size begin, Size end) {
     alignas(64) double own[chunk_samples];
-    double* rests = job.rests ? job.rests + begin : own;
-    weigh_actions(job, actions, begin, end, rests);
-    const Size broken = draw_actions(job, actions, begin, end, rests);
-    if (job.rests == nullptr) complete_entropy(job, begin, end, rests);
+    double* excess = job.excess ? job.excess + begin : own;
+    weigh_actions(job, actions, begin, end, excess);
+    const Size broken = draw_actions(job, actions, begin, end, excess);
+    if (job.excess == nullptr) complete_entropy(job, begin, end, excess);
     return broken;
   });
 }

@@ -8,21 +8,22 @@ namespace softpg::SOFTPG_TARGET {
 using Quad [[gnu::vector_size(32), gnu::aligned(8), gnu::may_alias]] = double;
 
 inline void check_rows(const Batch& batch, const LinearMap& map) {
-  using Rows = Vector<std::uint32_t>;
-  Rows greatest(0);
+  using Words = Vector<std::uint32_t>;
+  Words greatest(0);
   std::uint32_t leftover = 0;
   for (Size feature = 0; feature < map.rows.count; ++feature) {
     const auto* rows = reinterpret_cast<const std::uint32_t*>(map.rows[feature]);
     Size i = 0;
     for (; i + width<float> <= batch.samples; i += width<float>) {
-      greatest = xsimd::max(greatest, Rows::load_unaligned(rows + i));
+      greatest = xsimd::max(greatest, Words::load_unaligned(rows + i));
     }
     for (Size lane = 1; lane < width<float> && i < batch.samples; ++lane, ++i) {
       leftover = rows[i] > leftover ? rows[i] : leftover;
     }
   }
-  const auto height = static_cast<std::uint32_t>(map.height);
-  if (leftover >= height || xsimd::any(greatest >= Rows(height))) fail("a feature is out of range");
+  const auto num_features = static_cast<std::uint32_t>(map.num_features);
+  if (leftover >= num_features || xsimd::any(greatest >= Words(num_features)))
+    fail("a feature is out of range");
 }
 
 /// A linear map, with what the compiler may know of it: its `width` and how many features are
@@ -35,7 +36,7 @@ struct Shaped {
   Active active;
 
   double* first_weight(Size sample, Size column) const {
-    return map.weights + owner_of(batch, sample) * map.height * width + column;
+    return map.weights + learner_of(batch, sample) * map.num_features * width + column;
   }
   double* weight(double* first, Size sample, Size feature) const {
     return first + map.rows[feature][sample] * Size{width};
@@ -81,7 +82,7 @@ void sum_quads(const Map& shaped, Size sample, Size column, Quad* sums) {
 }
 
 template <class Map>
-[[gnu::flatten]] void gather_chunk(const Map shaped, const Lines<double> outputs, Size begin,
+[[gnu::flatten]] void gather_chunk(const Map shaped, const Rows<double> outputs, Size begin,
                                    Size end) {
   for (Size column = 0; column < shaped.width && column < outputs.count; column += 4) {
     alignas(64) Quad sums[chunk_samples];
@@ -149,7 +150,7 @@ struct Steps {
     live = live & ~per_learner(job.batch, lanes, job.diverged);
     const Live broken = column == 0 ? live & ~steps.are_finite() : Live(false);
     each_set(broken,
-             [&](Size lane) { job.diverged[owner_of(job.batch, lanes.start + lane)] = true; });
+             [&](Size lane) { job.diverged[learner_of(job.batch, lanes.start + lane)] = true; });
     Doubles values[4];
     unrolled<4>([&](auto i) { values[i] = zero_unless(live & ~broken, steps[column + i]); });
     store_columns(reinterpret_cast<double*>(quads + (lanes.start - begin)), values);
@@ -186,7 +187,7 @@ template <class Map>
 
 Size scatter(const Scatter& job) {
   return with_shape(job.batch, job.map, [&](const auto& shaped) {
-    const Size cost = job.batch.owners ? 0 : shaped.active * shaped.width / 4;
+    const Size cost = job.batch.learner_index ? 0 : shaped.active * shaped.width / 4;
     return each_chunk(job.batch.samples, cost, [&](Size begin, Size end) {
       Size broken = 0;
       for (Size column = 0; column < job.directions.count; column += 4) {
@@ -205,16 +206,16 @@ template <class Map>
 Size regress_in_turn(const Regress job, const Map shaped) {
   Size broken = 0;
   for (Size sample = 0; sample < job.batch.samples; ++sample) {
-    const Size owner = owner_of(job.batch, sample);
-    if (!is_active(job.batch, sample) || job.diverged[owner]) continue;
+    const Size learner = learner_of(job.batch, sample);
+    if (!is_active(job.batch, sample) || job.diverged[learner]) continue;
     double* first = shaped.first_weight(sample, job.output);
     double sum = 0;
     for (Size k = 0; k < shaped.active; ++k)
       sum += *shaped.weight(first, sample, k) * shaped.value(sample, k);
     const double step =
-        (job.targets[sample] - sum * job.map.scale) * (job.rates[owner] * job.map.scale);
+        (job.targets[sample] - sum * job.map.scale) * (job.rates[learner] * job.map.scale);
     if (!__builtin_isfinite(step)) {
-      job.diverged[owner] = true;
+      job.diverged[learner] = true;
       broken = 1;
       continue;
     }

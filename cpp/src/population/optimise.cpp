@@ -40,25 +40,25 @@ inline void plain_step(const Optimise& job, Size start, double rate) {
   const auto each_row = [&](auto visit) {
     for (Size sample = 0; sample < job.batch.samples; ++sample) {
       for (Size k = 0; is_active(job.batch, sample) && k < job.rows.count; ++k) {
-        const Size owner = owner_of(job.batch, sample);
+        const Size learner = learner_of(job.batch, sample);
         const Size row = job.rows[k][sample];
-        if (row < 0 || row >= job.height) fail("a feature is out of range");
-        visit(owner, owner * job.height + row);
+        if (row < 0 || row >= job.num_features) fail("a feature is out of range");
+        visit(learner, learner * job.num_features + row);
       }
     }
   };
-  each_row([&](Size /*owner*/, Size row) { job.states[3 * row] = 1; });
+  each_row([&](Size /*learner*/, Size row) { job.states[3 * row] = 1; });
   Size broken = 0;
-  each_row([&](Size owner, Size row) {
+  each_row([&](Size learner, Size row) {
     if (std::exchange(job.states[3 * row], 0) == 0) return;  // Another sample has stepped it.
     const Size start = row * job.width + job.first_column;
-    if (!job.diverged[owner] && !can_be_squared(job.gradients + start, job.columns)) {
-      job.diverged[owner] = true;
+    if (!job.diverged[learner] && !can_be_squared(job.gradients + start, job.columns)) {
+      job.diverged[learner] = true;
       broken = 1;
     }
-    if (!job.diverged[owner]) {
-      job.means ? adam_step(job, start, job.rates[owner], job.states + 3 * row + 1)
-                : plain_step(job, start, job.rates[owner]);
+    if (!job.diverged[learner]) {
+      job.means ? adam_step(job, start, job.rates[learner], job.states + 3 * row + 1)
+                : plain_step(job, start, job.rates[learner]);
     }
     std::memset(job.gradients + start, 0, sizeof(double) * job.columns);
   });

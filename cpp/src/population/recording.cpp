@@ -9,11 +9,11 @@ struct Totals {
   const Record& job;
   L lanes;
 
-  Doubles operator[](Record::Line line) const { return lanes.load(job.totals[line]); }
-  void set(Record::Line line, Live where, Doubles x) const {
+  Doubles operator[](Record::Row line) const { return lanes.load(job.totals[line]); }
+  void set(Record::Row line, Live where, Doubles x) const {
     lanes.update(job.totals[line], where, x);
   }
-  Doubles add(Record::Line line, Live where, Doubles x) const {
+  Doubles add(Record::Row line, Live where, Doubles x) const {
     const Doubles sum = (*this)[line] + zero_unless(where, x);
     lanes.store(job.totals[line], sum);
     return sum;
@@ -22,7 +22,7 @@ struct Totals {
   /// A sum of logarithms is the logarithm of a product, which is kept less 1 to stay accurate.
   Doubles add_entropy(Live where) const {
     add(Record::entropy, where, lanes.load(job.entropies));
-    const Doubles rest = lanes.load(job.rests);
+    const Doubles rest = lanes.load(job.excess);
     return add(Record::rest, where, fma((*this)[Record::rest], rest, rest));
   }
 

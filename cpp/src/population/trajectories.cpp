@@ -9,10 +9,10 @@ constexpr Size header = 2;
 
 /// The lines of reals that a step is made of, from some sample on.
 template <class T>
-struct StepLines {
+struct StepRows {
   T* terms;
   T* decays;
-  Lines<T> reals;
+  Rows<T> reals;
   Size first = 0;
   T* operator[](Size line) const {
     return (line == 0 ? terms : line == 1 ? decays : reals[line - header]) + first;
@@ -50,7 +50,7 @@ Size remember(const Remember& job) {
                        return begin_steps(job, integers, begin, end, starts);
                      }));
     transpose(RowList<double>{job.trajectories.reals, starts, header + job.reals.count},
-              end - begin, StepLines<const double>{job.terms, job.decays, job.reals, begin});
+              end - begin, StepRows<const double>{job.terms, job.decays, job.reals, begin});
   }
   return longest;
 }
@@ -70,13 +70,13 @@ inline Size list_chosen(const Recall& job, std::int32_t* chosen) {
 void lay_out(const Recall& job, auto integers, Size sample, Size first, std::int64_t* starts) {
   const Trajectories& kept = job.trajectories;
   const Size length = kept.lengths[sample];
-  const auto owner = static_cast<std::int32_t>(owner_of(job.batch, sample));
+  const auto learner = static_cast<std::int32_t>(learner_of(job.batch, sample));
 #pragma GCC unroll 1
   for (Size t = 0; t < length; ++t) {
     const Size step = sample * kept.capacity + t;
     starts[first + t] = step * (header + job.reals.count);
     __builtin_prefetch(kept.reals + starts[first + t], 0, 2);
-    job.owners[first + t] = owner;
+    job.learner_index[first + t] = learner;
     for (Size i = 0; i < integers; ++i)
       job.integers[i][first + t] = kept.integers[step * integers + i];
   }
@@ -110,7 +110,7 @@ Size recall_steps(const Recall job, auto integers) {
     lay_out(job, integers, chosen[i], first, starts.data());
   }
   transpose(RowList<const double>{kept.reals, starts.data(), header + job.reals.count}, steps,
-            StepLines<double>{job.sums, decays.data(), job.reals});
+            StepRows<double>{job.sums, decays.data(), job.reals});
   for (Size i = 0, first = 0; i < count; ++i) {
     add_up(job, chosen[i], first, decays.data());
     first += job.terminated ? std::exchange(kept.lengths[chosen[i]], 0) : kept.lengths[chosen[i]];

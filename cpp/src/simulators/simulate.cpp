@@ -29,7 +29,7 @@ class Stepper {
     lanes_.store(worlds_.truncated, live_ & truncated);
     Rules::observe(state_, observation_);
     for (Size i = 0; i < Rules::observation_size; ++i)
-      lanes_.store(worlds_.reached[i], observation_[i]);
+      lanes_.store(worlds_.next_observations[i], observation_[i]);
     if (xsimd::any(ended)) restart(ended);
     return (xsimd::any(ended) ? some_ended : 0) |
            (xsimd::any(live_ & truncated) ? some_truncated : 0) |

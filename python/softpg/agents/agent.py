@@ -8,16 +8,17 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from softpg import checks, critics, kernels, spaces
+from softpg import critics, kernels, spaces
+from softpg._engine.buffers import Array
+from softpg._support import checks
 from softpg.agents import saving, snapshots
-from softpg.agents.desks import NO_ACTION
-from softpg.agents.keys import Desks
+from softpg.agents.decisions import NO_ACTION
+from softpg.agents.keys import Decisions
 from softpg.agents.native import native_policy
 from softpg.agents.options import Fixed, Scheduled, read_only
 from softpg.agents.population import RANGES, Population
-from softpg.agents.track import Track
+from softpg.agents.rollout_state import RolloutState
 from softpg.estimators import Choice
-from softpg.lanes import Array
 from softpg.mdp import FiniteMDP
 from softpg.models import MLP, Model, Samples, Tiles, default_model, model_from
 from softpg.storage import export
@@ -116,7 +117,7 @@ class Agent(abc.ABC):
         )
         self._frozen = False
         self._first_action = int(self.action_space.start)
-        self.desks = Desks()
+        self.decisions = Decisions()
         self._check_baseline()
         if mdp is not None:
             self.attach(mdp)
@@ -202,19 +203,19 @@ class Agent(abc.ABC):
         ``mask`` is true at the legal actions. ``key`` names this decision, so that others may be
         made before its ``observe``. ``active`` marks the learners of a population that take part.
         """
-        desks = self.desks
-        desk = desks.open.get(key)
-        if desk is None:
-            desk = desks.spare(self)
+        decisions = self.decisions
+        decision = decisions.open.get(key)
+        if decision is None:
+            decision = decisions.spare(self)
         elif key is not None and greedy is False:
-            desk.check_free(key, active)
+            decision.check_free(key, active)
         if greedy is not False and checks.flag("greedy", greedy):
-            action = desks.peek(self, desk, observation, mask, active)
+            action = decisions.peek(self, decision, observation, mask, active)
         else:
-            action = desk.act(observation, mask, active, False)
-        desks.open[key] = desk
-        if key is not None and (desks.resting or desks.retired):
-            desks.wake(key)
+            action = decision.act(observation, mask, active, False)
+        decisions.open[key] = decision
+        if key is not None and (decisions.resting or decisions.retired):
+            decisions.wake(key)
         return action + self._first_action
 
     def observe(
@@ -233,14 +234,14 @@ class Agent(abc.ABC):
         What follows is discounted by gamma^elapsed. After termination, ``next_observation`` may be
         None. Bad input raises, and changes nothing.
         """
-        desks = self.desks
-        desk = desks.open.get(key)
-        if desk is None:
+        decisions = self.decisions
+        decision = decisions.open.get(key)
+        if decision is None:
             raise RuntimeError(
                 NO_ACTION if key is None else f"{NO_ACTION}, and none is waiting with key {key!r}"
             )
-        stale = key is not None or desks.overlapping
-        desk.observe(
+        stale = key is not None or decisions.overlapping
+        decision.observe(
             reward,
             next_observation,
             terminated,
@@ -251,19 +252,19 @@ class Agent(abc.ABC):
             stale,
         )
         # In a population, other learners may still hold decisions from before a keyed one.
-        desks.overlapping = key is not None or (stale and self.learners is not None)
-        if key is not None and desk.is_idle():
-            if desk.track.remembers:
-                desks.rest(key, not self._frozen)
+        decisions.overlapping = key is not None or (stale and self.learners is not None)
+        if key is not None and decision.is_idle():
+            if decision.rollout.remembers:
+                decisions.rest(key, not self._frozen)
             else:
-                desks.close(key)
+                decisions.close(key)
 
     def forget(self, key: Hashable = None) -> None:
         """Drops a key's decision and episode under way, whose outcome will never come."""
-        self.desks.retired.pop(key, None)
-        if key in self.desks.open:
-            self.desks.open[key].clear()
-            self.desks.close(key)
+        self.decisions.retired.pop(key, None)
+        if key in self.decisions.open:
+            self.decisions.open[key].clear()
+            self.decisions.close(key)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, atomically, from which ``softpg.load`` continues bit for bit."""
@@ -277,7 +278,7 @@ class Agent(abc.ABC):
         return snapshots.restore, (type(self), *snapshots.take(self))
 
     @abc.abstractmethod
-    def new_track(self, copies: int) -> Track:
+    def new_rollout(self, num_envs: int) -> RolloutState:
         """The algorithm, bound to buffers for this many episodes at once."""
 
     def probs(self, observation: Any, mask: ArrayLike | None = None) -> Array:
@@ -299,8 +300,8 @@ class Agent(abc.ABC):
         population = self.population
         batch = () if self.learners is None else (self.learners,)
         vectors = population.layout.vectors(observation, batch, "observation")
-        owners = np.arange(population.size)
-        return population.outputs_at(vectors.reshape(population.size, -1), owners, critic)
+        learner_index = np.arange(population.size)
+        return population.outputs_at(vectors.reshape(population.size, -1), learner_index, critic)
 
     def _plain(self, per_learner: Array) -> Any:
         """A population's array as it is, and a single agent's one entry."""

@@ -6,14 +6,14 @@ import numpy as np
 
 from softpg.agents.agent import Agent
 from softpg.agents.population import reversed_where
-from softpg.agents.track import SOME_ENDED, Track
+from softpg.agents.rollout_state import SOME_ENDED, RolloutState
 from softpg.critics import ExactCritic
 
 
-class _Exact(Track):
+class _Exact(RolloutState):
     def learn(self, events: int) -> None:
-        exchange, population = self.exchange, self.population
-        ended = (exchange.terminated | exchange.truncated) & exchange.active
+        transition, population = self.transition, self.population
+        ended = (transition.terminated | transition.truncated) & transition.active
         if not (events & SOME_ENDED and ended.any()):
             return
         assert isinstance(population.critic, ExactCritic)
@@ -23,7 +23,7 @@ class _Exact(Track):
         gradients = np.array([*map(mdp.gradient, logits, population.numbers["gamma"][learners])])
         directions = np.zeros(samples.outputs.shape)
         directions[:-1] = reversed_where(swapped[learners], gradients).reshape(-1, mdp.actions).T
-        self.ascender(samples, directions)()
+        self.apply_gradients(samples, directions)()
 
 
 class ExactAscent(Agent):
@@ -39,8 +39,8 @@ class ExactAscent(Agent):
 
     waits_for_episodes = True
 
-    def new_track(self, copies: int) -> Track:
-        return _Exact(self.population, copies)
+    def new_rollout(self, num_envs: int) -> RolloutState:
+        return _Exact(self.population, num_envs)
 
     def _settle(self, options: dict[str, Any]) -> None:
         unused = ("entropy", "log_barrier", "gradient_noise")

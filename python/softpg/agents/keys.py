@@ -6,9 +6,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from softpg.agents.desks import IDLE, Desk, PopulationDesk, SingleDesk
+from softpg.agents.decisions import IDLE, PendingDecision, PopulationDecision, SingleDecision
 from softpg.agents.population import Population
-from softpg.agents.track import Track
+from softpg.agents.rollout_state import RolloutState
 
 # Keys between two steps of an episode. Beyond this many, the oldest is taken never to come back.
 MOST_RESTING = 1000
@@ -19,12 +19,12 @@ class Owner(Protocol):
     population: Population
     learners: int | None
 
-    def new_track(self, copies: int) -> Track: ...
+    def new_rollout(self, num_envs: int) -> RolloutState: ...
 
 
-class Desks:
+class Decisions:
     def __init__(self) -> None:
-        self.open: dict[Hashable, Desk] = {}
+        self.open: dict[Hashable, PendingDecision] = {}
         self.overlapping = False
         """Whether a keyed decision may have changed the weights since the unkeyed one was made."""
         self.resting: OrderedDict[Hashable, None] = OrderedDict()
@@ -32,20 +32,22 @@ class Desks:
         self.retired: OrderedDict[Hashable, None] = OrderedDict()
         """The latest keys that were closed for want of room. Each that comes back adds room."""
         self.room = MOST_RESTING
-        self._spare: list[Desk] = []
+        self._spare: list[PendingDecision] = []
 
-    def spare(self, agent: Owner) -> Desk:
+    def spare(self, agent: Owner) -> PendingDecision:
         if self._spare:
             return self._spare.pop()
-        track = agent.new_track(agent.population.size)
-        return SingleDesk(track) if agent.learners is None else PopulationDesk(track)
+        rollout = agent.new_rollout(agent.population.size)
+        return SingleDecision(rollout) if agent.learners is None else PopulationDecision(rollout)
 
-    def peek(self, agent: Owner, desk: Desk, observation: Any, mask: Any, active: Any) -> Any:
+    def peek(
+        self, agent: Owner, decision: PendingDecision, observation: Any, mask: Any, active: Any
+    ) -> Any:
         """A greedy action, found elsewhere so as to leave any decision at ``desk`` waiting."""
         other = self.spare(agent)
         try:
             action = other.act(observation, mask, active, True)
-            np.copyto(desk.waiting, other.waiting, where=desk.waiting == IDLE)
+            np.copyto(decision.waiting, other.waiting, where=decision.waiting == IDLE)
         finally:
             other.waiting[:] = IDLE
             self._spare.append(other)
@@ -66,9 +68,9 @@ class Desks:
         if len(self.resting) <= self.room:
             return
         oldest = next(iter(self.resting))
-        desk = self.open[oldest]
-        desk.track.cut(np.full(len(desk.waiting), learning))
-        desk.clear()
+        decision = self.open[oldest]
+        decision.rollout.cut(np.full(len(decision.waiting), learning))
+        decision.clear()
         self.close(oldest)
         self.retired[oldest] = None
         if len(self.retired) > _MOST_RETIRED:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
 
 if TYPE_CHECKING:
     from softpg.agents.agent import Agent

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from softpg import checks, critics, kernels, lanes, memory, streams
+from softpg import critics, kernels
+from softpg._engine import buffers, streams
+from softpg._engine.buffers import Array, Batch, Kernel
+from softpg._support import checks, memory
 from softpg.estimators import Estimators
-from softpg.lanes import Array, Batch, Kernel
 from softpg.mdp import FiniteMDP
-from softpg.models import Model, Samples, Weights, escort
+from softpg.models import Model, Parameters, Samples, escort
 from softpg.spaces import Layout
 
 # The numeric options, which may differ between learners, and their ranges.
@@ -31,13 +33,13 @@ _TABLE_ENTRIES = 2**18
 
 class Population:
     def __init__(
-        self, layout: Layout, choices: int, size: int, model: Model, options: dict[str, Any]
+        self, layout: Layout, num_actions: int, size: int, model: Model, options: dict[str, Any]
     ) -> None:
         self.layout = layout
-        self.choices = choices
+        self.num_actions = num_actions
         self.size = size
         self.options = options
-        self.coder = model.coder(layout)
+        self.feature_map = model.feature_map(layout)
         memory.require(
             size * self.step_bytes, f"the buffers of {size:,} learners", "Use fewer learners."
         )
@@ -45,17 +47,17 @@ class Population:
             name: self.per_learner(name, options[name]) for name in RANGES if name in options
         }
         self.streams = streams.from_seed(options["seed"], size)
-        self.nursery = streams.spawn(self.streams)
+        self.seed_sequence = streams.spawn(self.streams)
         """The parents of further streams, such as those of environments."""
-        self.dice = streams.Dice(self.nursery)
-        self.estimators = Estimators(options["estimator"], self.numbers, self.dice)
+        self.generator = streams.Generator(self.seed_sequence)
+        self.estimators = Estimators(options["estimator"], self.numbers, self.generator)
         self.weights = self._weights(model)
         self.critic = self._critic(options["critic"])
-        self.average_reward = lanes.line(size)
-        self.mean_elapsed = lanes.line(size, fill=1)
-        self.restarts = lanes.line(size, bool)
+        self.average_reward = buffers.row(size)
+        self.mean_elapsed = buffers.row(size, fill=1)
+        self.restarts = buffers.row(size, bool)
         """Which learners of an average reward have seen an episode terminate."""
-        self.start_value = lanes.line(size, fill=self._first_values())
+        self.start_value = buffers.row(size, fill=self._first_values())
         """Their running mean of the value of an episode's first state."""
         self.discount = np.ones(size) if options.get("average_reward") else self.numbers["gamma"]
         """Per unit of time."""
@@ -65,11 +67,17 @@ class Population:
     @property
     def step_bytes(self) -> int:
         """About how much memory one learner's step goes through, apart from its weights."""
-        return 8 * (6 * self.choices + 3 * self.layout.size + 3 * self.coder.active + 32)
+        return 8 * (
+            6 * self.num_actions + 3 * self.layout.size + 3 * self.feature_map.num_active + 32
+        )
 
     def state(self) -> dict[str, Array]:
         """The arrays that a saved population consists of, themselves."""
-        random = {"streams": self.streams, "nursery": self.nursery, "dice": self.dice.words}
+        random = {
+            "streams": self.streams,
+            "nursery": self.seed_sequence,
+            "dice": self.generator.words,
+        }
         options = {f"option.{name}": values for name, values in self.numbers.items()}
         averages = {"average_reward": self.average_reward, "mean_elapsed": self.mean_elapsed}
         averages |= {"restarts": self.restarts, "start_value": self.start_value}
@@ -83,21 +91,23 @@ class Population:
 
     def per_learner(self, name: str, value: object) -> Array:
         array = checks.reals(name, value, *RANGES[name])
-        return lanes.line(self.size, fill=checks.stretched(name, array, (self.size,)))
+        return buffers.row(self.size, fill=checks.stretched(name, array, (self.size,)))
 
     def _first_values(self) -> Array:
         return self.numbers["critic_init"] * (self.options["critic"] is not None)
 
-    def _weights(self, model: Model) -> Weights:
+    def _weights(self, model: Model) -> Parameters:
         logits = checks.reals("logits_init", self.options["logits_init"], -1e300, 1e300)
-        logits = checks.stretched("logits_init", logits, (self.size, self.choices))
+        logits = checks.stretched("logits_init", logits, (self.size, self.num_actions))
         logits -= logits.mean(axis=1, keepdims=True)
         if (power := self.options["escort"]) is not None:
             checks.reals("logits_init / escort", logits / power, -700, 700)
             logits = escort.first_outputs(logits, power)
         values = self._first_values()
         adam = self.options["optimizer"] == "adam"
-        weights = model.weights(self.coder, np.column_stack([logits, values]), adam, self.dice)
+        weights = model.weights(
+            self.feature_map, np.column_stack([logits, values]), adam, self.generator
+        )
         return weights if power is None else escort.Escort(weights, power)
 
     def _critic(self, name: str | None) -> critics.Critic:
@@ -108,20 +118,20 @@ class Population:
         return critics.Critic()
 
     def samples(self, batch: Batch) -> Samples:
-        return Samples.empty(batch, self.coder, self.choices)
+        return Samples.empty(batch, self.feature_map, self.num_actions)
 
-    def reader(self, samples: Samples, observations: Array, logits: bool = True) -> Kernel:
+    def forward(self, samples: Samples, observations: Array, logits: bool = True) -> Kernel:
         """Binds the step that fills logits and values, for samples whose features are in place."""
-        return lanes.in_turn(
-            self.weights.reader(samples, logits), self.critic.valuer(samples, observations)
+        return buffers.in_turn(
+            self.weights.forward(samples, logits), self.critic.valuer(samples, observations)
         )
 
-    def outputs_at(self, vectors: Array, owners: Array, critic: bool = True) -> Samples:
+    def outputs_at(self, vectors: Array, learner_index: Array, critic: bool = True) -> Samples:
         """Evaluates learner ``owners[i]`` at observation ``vectors[i]``."""
-        samples = self.samples(Batch.of(owners, self.size))
+        samples = self.samples(Batch.of(learner_index, self.size))
         observations = np.ascontiguousarray(vectors.T, np.float64)
-        self.coder.encoder(samples, observations)()
-        (self.reader(samples, observations) if critic else self.weights.reader(samples))()
+        self.feature_map.encoder(samples, observations)()
+        (self.forward(samples, observations) if critic else self.weights.forward(samples))()
         return samples
 
     def at_every_state(
@@ -130,13 +140,13 @@ class Population:
         """These learners' samples, and their logits [learners, states, actions] in the task's order."""
         vectors = np.tile(np.arange(mdp.states) + mdp.first_state, len(learners))[:, None]
         samples = self.outputs_at(vectors, np.repeat(learners, mdp.states), critic=False)
-        logits = samples.logits.T.reshape(len(learners), mdp.states, self.choices)
+        logits = samples.logits.T.reshape(len(learners), mdp.states, self.num_actions)
         return samples, reversed_where(swapped, logits)
 
     def exact_values(self, mdp: FiniteMDP, learners: Array, swapped: Array) -> Array:
         """[learners, states]: the true values of these learners' policies."""
         values = np.empty((len(learners), mdp.states))
-        stride = max(1, _TABLE_ENTRIES // (mdp.states * self.choices))
+        stride = max(1, _TABLE_ENTRIES // (mdp.states * self.num_actions))
         for start in range(0, len(learners), stride):
             part = slice(start, start + stride)
             _, logits = self.at_every_state(mdp, learners[part], swapped[part])

@@ -4,32 +4,34 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from softpg import _core, checks, lanes
+from softpg import _core
+from softpg._engine import buffers
+from softpg._engine.buffers import Array, Batch
+from softpg._support import checks
 from softpg.agents.agent import Agent
 from softpg.agents.population import Population
-from softpg.agents.track import SOME_UNTERMINATED, Track
+from softpg.agents.rollout_state import SOME_UNTERMINATED, RolloutState
 from softpg.agents.trajectories import DECAY, Trajectories
-from softpg.lanes import Array, Batch
 from softpg.models import Samples
 
 
-class _Proximal(Track):
-    def __init__(self, population: Population, copies: int) -> None:
-        super().__init__(population, copies)
-        errors, self._decays = lanes.lines(2, copies)
+class _Proximal(RolloutState):
+    def __init__(self, population: Population, num_envs: int) -> None:
+        super().__init__(population, num_envs)
+        errors, self._decays = buffers.rows(2, num_envs)
         self._read_later = self.later_reader()
         self._measure_errors = self.error_meter(errors)
         self._lam = self.batch.per_sample(population.numbers["lam"])
-        self._quota = -(-population.options["rollout_steps"] * population.size // copies)
+        self._quota = -(-population.options["rollout_steps"] * population.size // num_envs)
         # An unfinished rollout outlives its track, so that many short calls of train still learn.
         self.rollouts = Trajectories(self.now, errors, self._decays)
-        if copies not in population.shared:
+        if num_envs not in population.shared:
             self.rollouts.reserve(max(16, self._quota + 1))
-        self.rollouts.share(population.shared.setdefault(copies, self.rollouts))
+        self.rollouts.share(population.shared.setdefault(num_envs, self.rollouts))
 
     def resume(self) -> None:
         """The step before this one in the rollout may belong to another episode."""
-        self.rollouts.set_last(np.flatnonzero(self.exchange.active), DECAY, 0)
+        self.rollouts.set_last(np.flatnonzero(self.transition.active), DECAY, 0)
 
     def abandon(self, samples: Array) -> None:
         super().abandon(samples)
@@ -42,40 +44,47 @@ class _Proximal(Track):
         if events & SOME_UNTERMINATED:
             self._read_later()
         self._measure_errors()
-        ended = self.exchange.terminated | self.exchange.truncated
+        ended = self.transition.terminated | self.transition.truncated
         self._decays[:] = np.where(ended, 0, self.discounts * self._lam)
         longest = self.rollouts.append()
         self.age_weights()
         if longest >= self._quota:
             lengths = self.rollouts.lengths
-            full = lengths >= (self._quota if self.batch.owners is None else 1)
+            full = lengths >= (self._quota if self.batch.learner_index is None else 1)
             steps, advantages = self.rollouts.recall(full)
             lengths[full] = 0
-            self._optimise(steps, advantages, int(full.sum()) if self.batch.owners is None else 1)
+            self._optimise(
+                steps, advantages, int(full.sum()) if self.batch.learner_index is None else 1
+            )
 
     def _optimise(self, steps: Samples, advantages: Array, learners: int) -> None:
         """Each of the learners has the same number of steps, one learner after another."""
-        population, owners = self.population, steps.batch.per_sample(np.arange(self.batch.learners))
+        population, learner_index = (
+            self.population,
+            steps.batch.per_sample(np.arange(self.batch.learners)),
+        )
         targets = advantages + steps.values
-        means = advantages.reshape(learners, -1).mean(axis=1).repeat(len(owners) // learners)
-        advantages = advantages - np.where(self._centred()[owners], means, 0)
-        starts = np.arange(learners)[:, None] * (len(owners) // learners)
+        means = advantages.reshape(learners, -1).mean(axis=1).repeat(len(learner_index) // learners)
+        advantages = advantages - np.where(self._centred()[learner_index], means, 0)
+        starts = np.arange(learners)[:, None] * (len(learner_index) // learners)
         for _ in range(population.options["epochs"]):
-            order = starts + population.dice.roll(owners).reshape(learners, -1).argsort(axis=1)
+            order = starts + population.generator.uniform(learner_index).reshape(
+                learners, -1
+            ).argsort(axis=1)
             for part in np.array_split(
                 order, min(population.options["minibatches"], order.shape[1]), axis=1
             ):
                 rows = part.ravel()
-                batch = Batch.of(owners[rows], population.size)
+                batch = Batch.of(learner_index[rows], population.size)
                 minibatch = Samples(
                     batch,
                     steps.reals.take(rows, 1),
                     steps.integers.take(rows, 1),
-                    population.choices,
+                    population.num_actions,
                 )
-                minibatch.weights /= part.shape[1]
+                minibatch.step_weights /= part.shape[1]
                 self._step(minibatch, advantages[rows])
-                population.critic.fitter(minibatch, targets[rows])()
+                population.critic.fit(minibatch, targets[rows])()
 
     def _centred(self) -> Array:
         """Subtracting the mean advantage would remove the optimism that ALT feeds on."""
@@ -90,18 +99,18 @@ class _Proximal(Track):
         population = self.population
         taken = samples.actions, np.arange(len(advantages))
         old_probs = samples.probs[taken]
-        population.weights.reader(samples, values=False)()
+        population.weights.forward(samples, values=False)()
         _refresh_probs(samples)
         ratios = samples.probs[taken] / old_probs
         clip = samples.batch.per_sample(population.numbers["clip"])
         clipped = np.where(advantages > 0, ratios > 1 + clip, ratios < 1 - clip)
         directions = np.empty(samples.outputs.shape)
         directions[-1] = np.where(clipped, 0, ratios * advantages)
-        weights = samples.weights
+        weights = samples.step_weights
         population.estimators.estimator(
             samples, directions[-1], directions[:-1], weights, weights
         )()
-        self.ascender(samples, directions)()
+        self.apply_gradients(samples, directions)()
 
 
 def _refresh_probs(samples: Samples) -> None:
@@ -154,8 +163,8 @@ class PPO(Agent):
         "center_advantages": None,
     }
 
-    def new_track(self, copies: int) -> Track:
-        return _Proximal(self.population, copies)
+    def new_rollout(self, num_envs: int) -> RolloutState:
+        return _Proximal(self.population, num_envs)
 
     def _settle(self, options: dict[str, Any]) -> None:
         for name in ("rollout_steps", "epochs", "minibatches"):

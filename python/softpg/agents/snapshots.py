@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from softpg import checks
-from softpg.agents.keys import Desks
+from softpg._engine.buffers import Array
+from softpg._support import checks
+from softpg.agents.keys import Decisions
 from softpg.agents.population import RANGES
 from softpg.agents.trajectories import Trajectories
 from softpg.critics import ExactCritic
-from softpg.lanes import Array
 from softpg.mdp import FiniteMDP
 from softpg.storage import descriptions
 
@@ -38,17 +38,17 @@ def _from_under(prefix: str, arrays: Arrays) -> Arrays:
 def _buffers(agent: "Agent") -> Arrays:
     """The arrays of fixed size, themselves."""
     buffers = agent.population.state()
-    for number, desk in enumerate(agent.desks.open.values()):
-        buffers |= _under(f"desk{number}", desk.state())
+    for number, decision in enumerate(agent.decisions.open.values()):
+        buffers |= _under(f"desk{number}", decision.state())
     return buffers
 
 
 def _trajectories(agent: "Agent") -> Iterator[tuple[str, Trajectories]]:
-    for copies, rollouts in agent.population.shared.items():
-        yield f"rollouts{copies}", rollouts
-    for number, desk in enumerate(agent.desks.open.values()):
-        if desk.track.trajectories is not None:
-            yield f"steps{number}", desk.track.trajectories
+    for num_envs, rollouts in agent.population.shared.items():
+        yield f"rollouts{num_envs}", rollouts
+    for number, decision in enumerate(agent.decisions.open.values()):
+        if decision.rollout.trajectories is not None:
+            yield f"steps{number}", decision.rollout.trajectories
 
 
 def take(agent: "Agent") -> tuple[dict[str, Any], Arrays]:
@@ -69,11 +69,11 @@ def take(agent: "Agent") -> tuple[dict[str, Any], Arrays]:
         "options": {k: v.item() if isinstance(v, np.generic) else v for k, v in options.items()},
         "own_mdp": population.options["mdp"] is not None,
         "frozen": bool(agent.frozen),
-        "overlapping": agent.desks.overlapping,
-        "keys": list(agent.desks.open),
-        "retired": list(agent.desks.retired),
-        "room": agent.desks.room,
-        "masked": [desk.exchange.masked for desk in agent.desks.open.values()],
+        "overlapping": agent.decisions.overlapping,
+        "keys": list(agent.decisions.open),
+        "retired": list(agent.decisions.retired),
+        "room": agent.decisions.room,
+        "masked": [decision.transition.masked for decision in agent.decisions.open.values()],
         "rollouts": list(population.shared),
     }
     return description, arrays
@@ -85,8 +85,10 @@ def _check_decisions(agent: "Agent", arrays: Arrays) -> None:
     for name, array in arrays.items():
         if name.endswith(".integers"):
             lines = array if name.startswith("desk") else array.T
-            checks.reals(f"the actions in {name}", lines[0], 0, population.choices - 1)
-            checks.reals(f"the features in {name}", lines[1:], 0, population.coder.height - 1)
+            checks.reals(f"the actions in {name}", lines[0], 0, population.num_actions - 1)
+            checks.reals(
+                f"the features in {name}", lines[1:], 0, population.feature_map.num_features - 1
+            )
 
 
 def restore(kind: "type[Agent]", description: dict[str, Any], arrays: Arrays) -> "Agent":
@@ -96,17 +98,17 @@ def restore(kind: "type[Agent]", description: dict[str, Any], arrays: Arrays) ->
     agent = kind(
         next(spaces), next(spaces), **description["options"] | _from_under("option", arrays)
     )
-    agent.frozen, agent.desks.overlapping = description["frozen"], description["overlapping"]
+    agent.frozen, agent.decisions.overlapping = description["frozen"], description["overlapping"]
     if "swapped" in arrays:
         swapped = arrays["swapped"].astype(bool).reshape(agent.population.size)
         mdp = FiniteMDP.from_arrays(_from_under("mdp", arrays))
         agent.population.options["mdp"] = mdp if description["own_mdp"] else None
         agent.attach(mdp, lambda: swapped)
-    for copies in description["rollouts"]:
-        agent.new_track(len(arrays[f"rollouts{copies}.lengths"]))
+    for num_envs in description["rollouts"]:
+        agent.new_rollout(len(arrays[f"rollouts{num_envs}.lengths"]))
     for key, masked in zip(description["keys"], description["masked"], strict=True):
-        agent.desks.open[key] = desk = agent.desks.spare(agent)
-        desk.exchange.masked = bool(masked)
+        agent.decisions.open[key] = decision = agent.decisions.spare(agent)
+        decision.transition.masked = bool(masked)
     _check_decisions(agent, arrays)
     for name, buffer in _buffers(agent).items():
         if name not in arrays and name.endswith(_OPTIONAL):
@@ -116,12 +118,14 @@ def restore(kind: "type[Agent]", description: dict[str, Any], arrays: Arrays) ->
         buffer[...] = arrays[name]
     for name, trajectories in _trajectories(agent):
         trajectories.fill(_from_under(name, arrays))
-    _restore_keys(agent.desks, description)
+    _restore_keys(agent.decisions, description)
     return agent
 
 
-def _restore_keys(desks: Desks, description: dict[str, Any]) -> None:
-    desks.room = checks.whole("room", description.get("room", desks.room))
-    desks.retired.update(dict.fromkeys(description.get("retired", ())))
-    idle = (key for key, desk in desks.open.items() if key is not None and desk.is_idle())
-    desks.resting.update(dict.fromkeys(idle))
+def _restore_keys(decisions: Decisions, description: dict[str, Any]) -> None:
+    decisions.room = checks.whole("room", description.get("room", decisions.room))
+    decisions.retired.update(dict.fromkeys(description.get("retired", ())))
+    idle = (
+        key for key, decision in decisions.open.items() if key is not None and decision.is_idle()
+    )
+    decisions.resting.update(dict.fromkeys(idle))

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from softpg import _core, lanes, memory
-from softpg.lanes import Array, Batch, Kernel
+from softpg import _core
+from softpg._engine import buffers
+from softpg._engine.buffers import Array, Batch, Kernel
+from softpg._support import memory
 from softpg.models import Samples
 
 TERM, DECAY = 0, 1
@@ -28,8 +30,8 @@ class Recalled(NamedTuple):
 
     def filled(self) -> "Recalled":
         steps, batch, count = self.steps, self.steps.batch, self.used[0]
-        assert batch.owners is not None
-        batch = Batch.of(batch.owners[:count], batch.learners)
+        assert batch.learner_index is not None
+        batch = Batch.of(batch.learner_index[:count], batch.learners)
         steps = Samples(batch, steps.reals[:, :count], steps.integers[:, :count], len(steps.logits))
         return Recalled(steps, self.sums[:count], self.totals[:count])
 
@@ -59,7 +61,7 @@ class Trajectories:
         )
         for name in ("reals", "integers"):
             kept = getattr(self, name)
-            grown = lanes.unfilled((samples, capacity, kept.shape[2]), kept.dtype)
+            grown = buffers.unfilled((samples, capacity, kept.shape[2]), kept.dtype)
             grown[:, :old] = kept
             setattr(self, name, grown)
         self._bind()
@@ -134,11 +136,11 @@ class Trajectories:
 
     def room_for(self, steps: int, totals: bool = False) -> Recalled:
         now = self._now
-        owners, used = np.zeros(steps, np.int32), np.zeros(1, np.int64)
+        learner_index, used = np.zeros(steps, np.int32), np.zeros(1, np.int64)
         samples = Samples(
-            Batch(steps, None, owners, now.batch.learners, used),
-            lanes.unfilled_lines(len(now.reals), steps),
-            lanes.unfilled_lines(len(now.integers), steps, np.int32),
+            Batch(steps, None, learner_index, now.batch.learners, used),
+            buffers.unfilled_rows(len(now.reals), steps),
+            buffers.unfilled_rows(len(now.integers), steps, np.int32),
             len(now.logits),
         )
         sums = np.empty(steps)
@@ -149,7 +151,7 @@ class Trajectories:
         return _core.recall(
             batch=batch,
             steps=room.used,
-            owners=room.steps.batch.owners,
+            learner_index=room.steps.batch.learner_index,
             sums=room.sums,
             totals=None if room.totals is room.sums else room.totals,
             **self._buffers(room.steps),

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import gymnasium
 
+from softpg._support.version import __version__
 from softpg.cli import demo, info, paper, report, sweep, train
-from softpg.version import __version__
 
 _COMMANDS = {
     "demo": demo,

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from softpg import _core
-from softpg.version import __version__
+from softpg._support.version import __version__
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ import importlib.util
 import time
 from pathlib import Path
 
-from softpg import checks
+from softpg._support import checks
 from softpg.paper import experiments
 from softpg.sweeps import file, running
 from softpg.sweeps.folder import Folder

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from softpg import extras, kernels, memory
+from softpg import kernels
+from softpg._support import extras, memory
 from softpg.sweeps import file, running, workers
 from softpg.sweeps.estimate import estimate
 from softpg.sweeps.experiment import Experiment

@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import time
 
-from softpg import checks
+from softpg._support import checks
 from softpg.agents import AGENTS, Agent
 from softpg.estimators import NAMES
 from softpg.models import MODELS, Linear, default_model, model_from

@@ -8,10 +8,11 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from softpg import checks, lanes, streams
+from softpg._engine import buffers, streams
+from softpg._engine.buffers import Array, Batch, Transition
+from softpg._support import checks
 from softpg.envs.simulator import Simulator
 from softpg.envs.tasks import TASKS
-from softpg.lanes import Array, Batch, Exchange
 from softpg.spaces import Layout
 
 
@@ -23,14 +24,14 @@ class _Copies:
         checks.one_of("render_mode", options.pop("render_mode", None), [None])
         self.task = task = TASKS[name].make(**options)
         self.actions = Layout(task.action_space)
-        self.exchange = Exchange(
-            Batch(count, lanes.line(count, bool, True), None, count),
+        self.transition = Transition(
+            Batch(count, buffers.row(count, bool, True), None, count),
             Layout(task.observation_space).size,
-            lanes.line(count, np.int32),
+            buffers.row(count, np.int32),
             0,
         )
-        self.streams = lanes.lines(2, count, np.uint64)
-        self.simulator = Simulator(task, self.exchange, self.streams)
+        self.streams = buffers.rows(2, count, np.uint64)
+        self.simulator = Simulator(task, self.transition, self.streams)
 
     def reset(self, seed: object, chosen: Any = True) -> None:
         """A seed starts a new run, so it also winds back the clock that ``swap_actions_at`` reads."""
@@ -38,7 +39,7 @@ class _Copies:
             np.copyto(self.streams, streams.from_seed(seed, self.streams.shape[1]), where=chosen)
             for array in (self.simulator.clock, self.simulator.state):
                 np.copyto(array, 0, where=chosen)
-        active = self.exchange.active
+        active = self.transition.active
         later = active | chosen
         active[:] = chosen
         self.simulator.restart()
@@ -51,7 +52,7 @@ class _Copies:
     def step(self, actions: Any) -> None:
         if not self.started:
             raise ResetNeeded("step was called before reset")
-        self.exchange.actions[:] = actions
+        self.transition.actions[:] = actions
         self.simulator.step()
 
     def observations(self, lines: Array) -> Array:
@@ -59,9 +60,9 @@ class _Copies:
         return lines.T.astype(space.dtype, order="C").reshape(-1, *(space.shape or ()))
 
     def _arrays(self) -> list[Array]:
-        simulator, exchange = self.simulator, self.exchange
+        simulator, transition = self.simulator, self.transition
         own = [simulator.state, simulator.clock, simulator.age, self.streams]
-        return [*own, exchange.active, exchange.observations, exchange.reached]
+        return [*own, transition.active, transition.observations, transition.next_observations]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Copies, self._arguments, self._arrays()
@@ -108,13 +109,18 @@ class NativeEnv(gymnasium.Env[Any, Any]):
         super().reset(seed=seed)
         fresh = seed is not None or not self._copies.started
         self._copies.reset(int(self.np_random.integers(2**63)) if fresh else None)
-        return self._copies.observations(self._copies.exchange.observations)[0], {}
+        return self._copies.observations(self._copies.transition.observations)[0], {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        copies, exchange = self._copies, self._copies.exchange
+        copies, transition = self._copies, self._copies.transition
         copies.step(copies.actions.vector(action, "action"))
-        flags = exchange.terminated.item(), exchange.truncated.item()
-        return copies.observations(exchange.reached)[0], exchange.rewards.item(), *flags, {}
+        flags = transition.terminated.item(), transition.truncated.item()
+        return (
+            copies.observations(transition.next_observations)[0],
+            transition.rewards.item(),
+            *flags,
+            {},
+        )
 
 
 class NativeVectorEnv(VectorEnv):  # type: ignore[type-arg, unused-ignore]
@@ -138,7 +144,7 @@ class NativeVectorEnv(VectorEnv):  # type: ignore[type-arg, unused-ignore]
         self, *, seed: Any = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:
         _refuse_options(options, "reset_mask")
-        copies, exchange = self._copies, self._copies.exchange
+        copies, transition = self._copies, self._copies.transition
         chosen = checks.flags("reset_mask", (options or {}).get("reset_mask", True))
         checks.shaped("reset_mask", chosen, (), (self.num_envs,))
         if not (copies.started or chosen.all()):
@@ -148,19 +154,19 @@ class NativeVectorEnv(VectorEnv):  # type: ignore[type-arg, unused-ignore]
         if seed is None and not self._copies.started:
             seed = int(self.np_random.integers(2**63))
         # A copy that is left waiting for its autoreset still shows its episode's last observation.
-        last = exchange.reached.copy()
+        last = transition.next_observations.copy()
         copies.reset(seed, chosen)
-        exchange.reached[:] = last
-        return copies.observations(np.where(exchange.active, exchange.observations, last)), {}
+        transition.next_observations[:] = last
+        return copies.observations(np.where(transition.active, transition.observations, last)), {}
 
     def step(self, actions: Any) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
-        copies, exchange = self._copies, self._copies.exchange
+        copies, transition = self._copies, self._copies.transition
         copies.step(copies.actions.vectors(actions, (self.num_envs,), "actions")[:, 0])
         # A copy whose episode has just ended was restarted at once, and sits this call out.
-        active = exchange.active.copy()
-        terminated, truncated = exchange.terminated & active, exchange.truncated & active
-        exchange.active[:] = ~(terminated | truncated)
+        active = transition.active.copy()
+        terminated, truncated = transition.terminated & active, transition.truncated & active
+        transition.active[:] = ~(terminated | truncated)
         observations = copies.observations(
-            np.where(active, exchange.reached, exchange.observations)
+            np.where(active, transition.next_observations, transition.observations)
         )
-        return observations, np.where(active, exchange.rewards, 0), terminated, truncated, {}
+        return observations, np.where(active, transition.rewards, 0), terminated, truncated, {}

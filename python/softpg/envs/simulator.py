@@ -2,23 +2,23 @@
 
 import functools
 
-from softpg import lanes
+from softpg._engine import buffers
+from softpg._engine.buffers import Array, Transition
 from softpg.envs.tasks import Task
-from softpg.lanes import Array, Exchange
 
 
 class Simulator:
     """Steps the exchange's active copies, and restarts each as its episode ends."""
 
-    def __init__(self, task: Task, exchange: Exchange, streams: Array) -> None:
+    def __init__(self, task: Task, transition: Transition, streams: Array) -> None:
         self.task = task
         self._streams = streams
-        copies = exchange.batch.samples
-        self.state = lanes.lines(task.state_size, copies)
-        self.clock = lanes.line(copies)
-        self.age = lanes.line(copies)
+        num_envs = transition.batch.samples
+        self.state = buffers.rows(task.state_size, num_envs)
+        self.clock = buffers.row(num_envs)
+        self.age = buffers.row(num_envs)
         parameters = task.parameters
-        exchange.masked = parameters.get("legal") is not None
+        transition.masked = parameters.get("legal") is not None
         bind = functools.partial(
             type(task).kernel,
             streams=streams,
@@ -27,7 +27,11 @@ class Simulator:
             age=self.age,
             max_episode_steps=float(task.max_episode_steps),
             swap_actions_at=float(task.swap_actions_at),
-            **vars(exchange),
+            actions=transition.actions,
+            observations=transition.observations,
+            next_observations=transition.next_observations,
+            mask=transition.mask if transition.masked else None,
+            **transition.outcome(),
             **parameters,
         )
         self.step = bind(restart=False)

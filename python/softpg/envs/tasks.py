@@ -10,8 +10,9 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from softpg import _core, checks
-from softpg.lanes import Kernel
+from softpg import _core
+from softpg._engine.buffers import Kernel
+from softpg._support import checks
 from softpg.mdp import FiniteMDP
 
 _SHARED_OPTIONS = ("max_episode_steps", "swap_actions_at")

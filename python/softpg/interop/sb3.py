@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from softpg import checks, extras, kernels
+from softpg import kernels
+from softpg._support import checks, extras
 
 extras.needed("stable_baselines3", "sb3", "softpg.interop.sb3")
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from softpg import _core
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
 

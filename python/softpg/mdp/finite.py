@@ -7,8 +7,9 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from softpg import _core, checks, kernels
-from softpg.lanes import Array
+from softpg import _core, kernels
+from softpg._engine.buffers import Array
+from softpg._support import checks
 from softpg.mdp import matrices
 from softpg.mdp import outcomes as reading
 from softpg.mdp.outcomes import Outcomes
@@ -177,7 +178,7 @@ class FiniteMDP:
         probabilities = np.append(outcomes.probabilities, self.start[starts])
         return {
             "states": self.states,
-            "choices": self.actions,
+            "num_actions": self.actions,
             "offsets": offsets,
             "probabilities": probabilities,
             "below": reading.sums_before(probabilities, offsets),

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from softpg import checks
+from softpg._support import checks
 
 
 def _is_collection(given: Any) -> bool:

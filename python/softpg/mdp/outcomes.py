@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from softpg import checks
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
+from softpg._support import checks
 
 
 class Outcomes(NamedTuple):

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse, special
 from scipy.sparse import csgraph, linalg
 
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
 from softpg.mdp.outcomes import Outcomes
 
 # Up to here a factorisation is quick whatever the structure. Beyond, its fill-in can be ruinous on

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from softpg import checks
+from softpg._support import checks
 from softpg.mdp import protocol
 from softpg.mdp.finite import FiniteMDP
 from softpg.mdp.layers import current_mask, mask_holder

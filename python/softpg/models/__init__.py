@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from softpg import checks
-from softpg.models.base import Coder, Model, Samples, Weights
+from softpg._support import checks
+from softpg.models.base import FeatureMap, Model, Parameters, Samples
 from softpg.models.grids import Tabular, Tiles, is_bounded
 from softpg.models.linear import Linear
 from softpg.models.mlp import MLP
@@ -18,13 +18,13 @@ MODELS: dict[str, type[Model]] = {model.__name__: model for model in (Tabular, T
 __all__ = [
     "MLP",
     "MODELS",
-    "Coder",
+    "FeatureMap",
     "Linear",
     "Model",
+    "Parameters",
     "Samples",
     "Tabular",
     "Tiles",
-    "Weights",
     "default_model",
     "model_from",
 ]

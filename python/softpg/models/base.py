@@ -9,18 +9,18 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from softpg import lanes
-from softpg.lanes import Array, Batch, Kernel
+from softpg._engine import buffers
+from softpg._engine.buffers import Array, Batch, Kernel
+from softpg._engine.streams import Generator
 from softpg.spaces import Layout
-from softpg.streams import Dice
 
 
 @dataclasses.dataclass(frozen=True)
-class Coder:
-    """Turns observations into ``active`` features each, out of ``height``."""
+class FeatureMap:
+    """Turns observations into ``num_active`` features each, out of ``num_features``."""
 
-    height: int
-    active: int
+    num_features: int
+    num_active: int
     encoder: Callable[["Samples", Array], Kernel]
     """Binds the step that fills the samples' features from [size, samples] observations."""
     table: Array
@@ -33,26 +33,33 @@ class Coder:
 
 
 class Samples:
-    """A batch of decisions. Its fields are lines of two arrays, so it is stored as a whole."""
+    """A batch of decisions. Its fields are rows of two arrays, so it is stored as a whole."""
 
-    def __init__(self, batch: Batch, reals: Array, integers: Array, choices: int) -> None:
+    def __init__(self, batch: Batch, reals: Array, integers: Array, num_actions: int) -> None:
         self.batch = batch
         self.reals = reals
         self.integers = integers
-        self.outputs = reals[: choices + 1]
-        self.logits = reals[:choices]
-        self.values = reals[choices]
-        self.probs = reals[choices + 1 : 2 * choices + 1]
-        self.weights = reals[2 * choices + 1]
+        self.outputs = reals[: num_actions + 1]
+        self.logits = reals[:num_actions]
+        self.values = reals[num_actions]
+        self.probs = reals[num_actions + 1 : 2 * num_actions + 1]
+        self.step_weights = reals[2 * num_actions + 1]
         """What each sample's gradient is multiplied by, such as gamma^t."""
-        self.feature_values = reals[2 * choices + 2 :]
+        self.feature_values = reals[2 * num_actions + 2 :]
         self.actions = integers[0]
-        self.rows = integers[1:]
+        self.feature_index = integers[1:]
 
     @classmethod
-    def empty(cls, batch: Batch, coder: Coder, choices: int) -> "Samples":
-        reals = lanes.lines(2 * choices + 2 + coder.valued * coder.active, batch.samples)
-        return cls(batch, reals, lanes.lines(1 + coder.active, batch.samples, np.int32), choices)
+    def empty(cls, batch: Batch, feature_map: FeatureMap, num_actions: int) -> "Samples":
+        reals = buffers.rows(
+            2 * num_actions + 2 + feature_map.valued * feature_map.num_active, batch.samples
+        )
+        return cls(
+            batch,
+            reals,
+            buffers.rows(1 + feature_map.num_active, batch.samples, np.int32),
+            num_actions,
+        )
 
     def twin(self) -> "Samples":
         """The same features, with outputs of its own."""
@@ -62,10 +69,10 @@ class Samples:
         return twin
 
 
-class Weights(abc.ABC):
+class Parameters(abc.ABC):
     """A population's parameters. Each method binds a step to the samples' buffers."""
 
-    coder: Coder
+    feature_map: FeatureMap
     bytes_per_learner: int
     diverged: Array
     """The learners that met a step that was not finite. Their weights no longer change."""
@@ -83,11 +90,11 @@ class Weights(abc.ABC):
         """A copy of the weights behind the logits, with the learner as the first axis."""
 
     @abc.abstractmethod
-    def reader(self, samples: Samples, logits: bool = True, values: bool = True) -> Kernel:
+    def forward(self, samples: Samples, logits: bool = True, values: bool = True) -> Kernel:
         """Fills the samples' logits and values from their features, or at least those asked for."""
 
     @abc.abstractmethod
-    def ascender(
+    def apply_gradients(
         self, samples: Samples, directions: Array, lr: Array | None, critic_lr: Array | None
     ) -> Kernel:
         """Steps along [actions + 1, samples] directions in output space, summed per learner.
@@ -95,15 +102,15 @@ class Weights(abc.ABC):
         The last line is for the value. Where a step size is None, those outputs stay as they are.
         """
 
-    def regressor(self, samples: Samples, targets: Array, critic_lr: Array) -> Kernel:
+    def fit(self, samples: Samples, targets: Array, critic_lr: Array) -> Kernel:
         """Moves the samples' values toward their targets, here by one step on the mean error."""
         current, directions = samples.twin(), np.zeros(samples.outputs.shape)
-        owners = samples.batch.per_sample(np.arange(samples.batch.learners))
-        counts = np.bincount(owners)[owners]
-        return lanes.in_turn(
-            self.reader(current, logits=False),
+        learner_index = samples.batch.per_sample(np.arange(samples.batch.learners))
+        counts = np.bincount(learner_index)[learner_index]
+        return buffers.in_turn(
+            self.forward(current, logits=False),
             lambda: np.divide(targets - current.values, counts, out=directions[-1]),
-            self.ascender(samples, directions, None, critic_lr),
+            self.apply_gradients(samples, directions, None, critic_lr),
         )
 
 
@@ -111,8 +118,10 @@ class Model(abc.ABC):
     """A kind of model. It holds no weights, so agents may share one."""
 
     @abc.abstractmethod
-    def coder(self, layout: Layout) -> Coder: ...
+    def feature_map(self, layout: Layout) -> FeatureMap: ...
 
     @abc.abstractmethod
-    def weights(self, coder: Coder, initial: Array, adam: bool, dice: Dice) -> Weights:
+    def weights(
+        self, feature_map: FeatureMap, initial: Array, adam: bool, generator: Generator
+    ) -> Parameters:
         """``initial`` [learners, actions + 1] gives the outputs for every observation at first."""

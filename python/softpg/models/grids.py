@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from softpg import _core, checks
-from softpg.lanes import Array, Kernel
-from softpg.models.base import Coder, Samples
+from softpg import _core
+from softpg._engine.buffers import Array, Kernel
+from softpg._support import checks
+from softpg.models.base import FeatureMap, Samples
 from softpg.models.linear_map import LinearModel
 from softpg.spaces import Layout
 
@@ -54,11 +55,11 @@ class Grids:
 
     def __call__(self, samples: Samples, observations: Array) -> Kernel:
         count = len(self.offsets)
-        samples.rows[count:] = count * self.size  # The bias, if there is one.
+        samples.feature_index[count:] = count * self.size  # The bias, if there is one.
         return _core.locate(
             batch=samples.batch,
             observations=observations,
-            rows=samples.rows[:count],
+            rows=samples.feature_index[:count],
             **vars(self),
         )
 
@@ -67,7 +68,7 @@ class Grids:
 class Tabular(LinearModel):
     """A row of logits and a value for each discrete observation."""
 
-    def coder(self, layout: Layout) -> Coder:
+    def feature_map(self, layout: Layout) -> FeatureMap:
         if not layout.discrete.all():
             raise ValueError(
                 f"model Tabular needs discrete observations, got {layout.space}: use Tiles or Linear"
@@ -82,7 +83,7 @@ class Tabular(LinearModel):
         grids = Grids(
             layout.low, np.ones(layout.size), cells - 1, cells, np.zeros((1, layout.size))
         )
-        return Coder(grids.size, 1, grids, grids.table, constant=slice(None))
+        return FeatureMap(grids.size, 1, grids, grids.table, constant=slice(None))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,7 +114,7 @@ class Tiles(LinearModel):
                 plain[name] = tuple(bound.ravel().tolist()) if bound.ndim else float(bound)
         vars(self).update(plain)
 
-    def coder(self, layout: Layout) -> Coder:
+    def feature_map(self, layout: Layout) -> FeatureMap:
         real = ~layout.discrete
         low, high = self._bounds(layout)
         tiles = checks.stretched("tiles", np.array(self.tiles), low[real].shape)
@@ -127,7 +128,9 @@ class Tiles(LinearModel):
         # The upper bound belongs to the last tile, rather than starting one that nothing else is in.
         grids = Grids(low, scale, cells - 1 - 1e-6 * real, cells, offsets)
         active = self.tilings + 1
-        return Coder(self.tilings * grids.size + 1, active, grids, grids.table, scale=1 / active)
+        return FeatureMap(
+            self.tilings * grids.size + 1, active, grids, grids.table, scale=1 / active
+        )
 
     def _bounds(self, layout: Layout) -> tuple[Array, Array]:
         real = ~layout.discrete

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from softpg import checks
-from softpg.lanes import Array, Kernel
-from softpg.models.base import Coder, Samples
+from softpg._engine.buffers import Array, Kernel
+from softpg._support import checks
+from softpg.models.base import FeatureMap, Samples
 from softpg.models.linear_map import LinearModel
 from softpg.spaces import Layout
 
@@ -30,13 +30,13 @@ class Linear(LinearModel):
                 f"features must be a function of one observation, got {self.features!r}"
             )
 
-    def coder(self, layout: Layout) -> Coder:
+    def feature_map(self, layout: Layout) -> FeatureMap:
         if self.features is None:
-            return plain_coder(layout)
-        return _custom_coder(layout, self.features)
+            return plain_feature_map(layout)
+        return _custom_feature_map(layout, self.features)
 
 
-def plain_coder(layout: Layout) -> Coder:
+def plain_feature_map(layout: Layout) -> FeatureMap:
     """One active feature for each number of an observation, then the bias."""
     real, discrete = np.flatnonzero(~layout.discrete), np.flatnonzero(layout.discrete)
     values_each = layout.high[discrete] - layout.low[discrete] + 1
@@ -48,7 +48,7 @@ def plain_coder(layout: Layout) -> Coder:
     shifts = (first_rows[discrete] - layout.low[discrete])[:, None]
 
     def encoder(samples: Samples, observations: Array) -> Kernel:
-        samples.rows[:] = first_rows[:, None]
+        samples.feature_index[:] = first_rows[:, None]
         samples.feature_values[:] = 1
         values = samples.feature_values[:-1]
 
@@ -57,16 +57,16 @@ def plain_coder(layout: Layout) -> Coder:
             cells = observations[discrete].clip(
                 layout.low[discrete, None], layout.high[discrete, None]
             )
-            samples.rows[discrete] = cells + shifts
+            samples.feature_index[discrete] = cells + shifts
 
         return encode_mixed if len(discrete) else lambda: values.__setitem__(..., observations)
 
     table = np.zeros((4, layout.size))  # All zero for a real number.
     table[:, discrete] = np.array([layout.low, np.ones(layout.size), sizes - 1, sizes])[:, discrete]
-    return Coder(int(first_rows[-1]) + 1, layout.size + 1, encoder, table, valued=True)
+    return FeatureMap(int(first_rows[-1]) + 1, layout.size + 1, encoder, table, valued=True)
 
 
-def _custom_coder(layout: Layout, features: Callable[[Any], ArrayLike]) -> Coder:
+def _custom_feature_map(layout: Layout, features: Callable[[Any], ArrayLike]) -> FeatureMap:
     name = "the result of features"
     middle = (layout.low.clip(-1e30) + layout.high.clip(max=1e30)) / 2
     middle = np.where(np.abs(middle) < 1e29, middle, np.clip(0, layout.low, layout.high))
@@ -74,7 +74,7 @@ def _custom_coder(layout: Layout, features: Callable[[Any], ArrayLike]) -> Coder
     size = checks.real_array(name, features(probe)).size
 
     def encoder(samples: Samples, observations: Array) -> Kernel:
-        samples.rows[:] = np.arange(size + 1)[:, None]
+        samples.feature_index[:] = np.arange(size + 1)[:, None]
         samples.feature_values[:] = 1
         count, active = samples.batch.samples, samples.batch.active
 
@@ -85,4 +85,4 @@ def _custom_coder(layout: Layout, features: Callable[[Any], ArrayLike]) -> Coder
 
         return encode
 
-    return Coder(size + 1, size + 1, encoder, np.zeros((4, size)), valued=True)
+    return FeatureMap(size + 1, size + 1, encoder, np.zeros((4, size)), valued=True)

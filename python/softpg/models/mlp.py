@@ -4,12 +4,12 @@ import dataclasses
 import importlib
 from collections.abc import Sequence
 
-from softpg import checks, extras
-from softpg.lanes import Array
-from softpg.models.base import Coder, Model, Weights
-from softpg.models.linear import plain_coder
+from softpg._engine.buffers import Array
+from softpg._engine.streams import Generator
+from softpg._support import checks, extras
+from softpg.models.base import FeatureMap, Model, Parameters
+from softpg.models.linear import plain_feature_map
 from softpg.spaces import Layout
-from softpg.streams import Dice
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,10 +27,14 @@ class MLP(Model):
         sizes = checks.real_array("hidden", self.hidden).ravel().tolist()
         vars(self)["hidden"] = tuple(checks.whole("each of hidden", size) for size in sizes)
 
-    def coder(self, layout: Layout) -> Coder:
-        return plain_coder(layout)
+    def feature_map(self, layout: Layout) -> FeatureMap:
+        return plain_feature_map(layout)
 
-    def weights(self, coder: Coder, initial: Array, adam: bool, dice: Dice) -> Weights:
+    def weights(
+        self, feature_map: FeatureMap, initial: Array, adam: bool, generator: Generator
+    ) -> Parameters:
         extras.needed("torch", "torch", "model MLP")
         networks = importlib.import_module("softpg.models.networks")
-        return networks.Networks(coder, initial, self.hidden, self.activation, adam, dice)
+        return networks.Networks(
+            feature_map, initial, self.hidden, self.activation, adam, generator
+        )

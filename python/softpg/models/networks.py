@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from softpg import lanes, memory
-from softpg.lanes import Array, Batch, Kernel
-from softpg.models.base import Coder, Samples, Weights
+from softpg._engine import buffers
+from softpg._engine.buffers import Array, Batch, Kernel
+from softpg._engine.streams import Generator
+from softpg._support import memory
+from softpg.models.base import FeatureMap, Parameters, Samples
 from softpg.models.optimisers import Optimiser
-from softpg.streams import Dice
 
 _WORTH_THREADS = 2**20  # Parameters.
 
@@ -67,8 +68,8 @@ class _Grouped:
     """A batch as [learners, samples, ...], padded with zeros. Owners come in rising order."""
 
     def __init__(self, batch: Batch) -> None:
-        owners = batch.per_sample(np.arange(batch.learners))
-        learners, first, group = np.unique(owners, return_index=True, return_inverse=True)
+        learner_index = batch.per_sample(np.arange(batch.learners))
+        learners, first, group = np.unique(learner_index, return_index=True, return_inverse=True)
         rank = np.arange(batch.samples) - first[group]
         self.learners: Array | slice = slice(None) if len(learners) == batch.learners else learners
         self._shape = len(learners), rank.max(initial=0) + 1
@@ -87,36 +88,36 @@ class _Grouped:
         return array.reshape(-1, array.shape[2]) if self._places is None else array[self._places]
 
 
-class Networks(Weights):
+class Networks(Parameters):
     def __init__(
         self,
-        coder: Coder,
+        feature_map: FeatureMap,
         initial: Array,
         hidden: Sequence[int],
         activation: str,
         adam: bool,
-        dice: Dice,
+        generator: Generator,
     ) -> None:
-        learners, choices = len(initial), initial.shape[1] - 1
-        sizes = [coder.height - 1, *hidden]  # Layers have biases of their own.
-        actor = Architecture([*sizes, choices], 0, activation)
+        learners, num_actions = len(initial), initial.shape[1] - 1
+        sizes = [feature_map.num_features - 1, *hidden]  # Layers have biases of their own.
+        actor = Architecture([*sizes, num_actions], 0, activation)
         self._networks = actor, Architecture([*sizes, 1], actor.columns.stop, activation)
-        self._outputs = slice(choices), slice(choices, None)
+        self._outputs = slice(num_actions), slice(num_actions, None)
         count = self._networks[1].columns.stop
         what = f"{learners:,} learner(s) with {count:,} parameters each"
         memory.require(32 * learners * count, what, "Use fewer learners or smaller layers.")
-        self.coder = coder
-        self.diverged = lanes.line(learners, bool)
-        self.array = lanes.aligned((learners, 1, count))
+        self.feature_map = feature_map
+        self.diverged = buffers.row(learners, bool)
+        self.array = buffers.aligned((learners, 1, count))
         parts = [network.columns for network in self._networks]
         self.optimiser = Optimiser(self.array, parts, adam, self.diverged)
         self.bytes_per_learner = 8 * count * self.optimiser.copies
-        self._initialise(initial, dice)
+        self._initialise(initial, generator)
 
-    def _initialise(self, initial: Array, dice: Dice) -> None:
+    def _initialise(self, initial: Array, generator: Generator) -> None:
         """PyTorch's usual uniform start, but the last layer gives ``initial`` for any input."""
         parameters = self.array[:, 0]
-        parameters[:] = 2 * dice.roll(np.arange(len(parameters)), parameters.shape[1]).T - 1
+        parameters[:] = 2 * generator.uniform(np.arange(len(parameters)), parameters.shape[1]).T - 1
         for network, outputs in zip(self._networks, self._outputs, strict=True):
             layers = network.layers(parameters)
             for matrix, bias in layers:
@@ -142,10 +143,12 @@ class Networks(Weights):
         return self.array[:, 0, : self._networks[0].columns.stop].copy()
 
     def _inputs(self, samples: Samples) -> Array:
-        if self.coder.active == self.coder.height:
+        if self.feature_map.num_active == self.feature_map.num_features:
             return samples.feature_values[:-1].T
-        dense = np.zeros((samples.batch.samples, self.coder.height - 1))
-        np.put_along_axis(dense, samples.rows[:-1].T, samples.feature_values[:-1].T, axis=1)
+        dense = np.zeros((samples.batch.samples, self.feature_map.num_features - 1))
+        np.put_along_axis(
+            dense, samples.feature_index[:-1].T, samples.feature_values[:-1].T, axis=1
+        )
         return dense
 
     def _layers(self, grouped: _Grouped, network: Architecture, array: Array) -> Kernel:
@@ -155,7 +158,7 @@ class Networks(Weights):
             return lambda: layers
         return lambda: network.layers(array[grouped.learners, 0])
 
-    def reader(self, samples: Samples, logits: bool = True, values: bool = True) -> Kernel:
+    def forward(self, samples: Samples, logits: bool = True, values: bool = True) -> Kernel:
         grouped = _Grouped(samples.batch)
         wanted = [
             (network, self._layers(grouped, network, self.array), samples.outputs[outputs].T)
@@ -170,21 +173,21 @@ class Networks(Weights):
             for network, layers, out in wanted:
                 out[:] = grouped.collect(network.forward(layers(), inputs)[-1])
 
-        return read if wanted else lanes.nothing
+        return read if wanted else buffers.nothing
 
-    def ascender(
+    def apply_gradients(
         self, samples: Samples, directions: Array, lr: Array | None, critic_lr: Array | None
     ) -> Kernel:
         grouped, rows = _Grouped(samples.batch), np.zeros((1, samples.batch.samples), np.int32)
         steps = [
-            lanes.in_turn(
+            buffers.in_turn(
                 self._differentiator(samples, grouped, part, directions[self._outputs[part]]),
                 self.optimiser.stepper(samples.batch, rows, part, rates),
             )
             for part, rates in enumerate((lr, critic_lr))
             if rates is not None and samples.batch.samples
         ]
-        return lanes.in_turn(*steps)
+        return buffers.in_turn(*steps)
 
     def _differentiator(
         self, samples: Samples, grouped: _Grouped, part: int, slopes: Array

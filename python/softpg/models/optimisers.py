@@ -1,7 +1,9 @@
 """Steps along summed gradients, by Adam or plainly."""
 
-from softpg import _core, lanes, memory
-from softpg.lanes import Array, Batch, Kernel
+from softpg import _core
+from softpg._engine import buffers
+from softpg._engine.buffers import Array, Batch, Kernel
+from softpg._support import memory
 
 
 class Optimiser:
@@ -18,18 +20,18 @@ class Optimiser:
         self._weights = weights
         self._parts = parts
         self._diverged = diverged
-        self.gradients = lanes.aligned(weights.shape)
+        self.gradients = buffers.aligned(weights.shape)
         self.averages = {
-            name: lanes.aligned(weights.shape) for name in ("means", "squares") if adam
+            name: buffers.aligned(weights.shape) for name in ("means", "squares") if adam
         }
-        self.states = lanes.aligned((len(parts), *weights.shape[:2], 3))
+        self.states = buffers.aligned((len(parts), *weights.shape[:2], 3))
 
     def state(self) -> dict[str, Array]:
         return {"adam.states": self.states} | {f"adam.{k}": v for k, v in self.averages.items()}
 
     def stepper(self, batch: Batch, rows: Array, part: int, rates: Array | None) -> Kernel:
         if rates is None:
-            return lanes.nothing
+            return buffers.nothing
         return _core.optimise(
             batch=batch,
             rows=rows,

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from softpg import kernels
+from softpg._engine.buffers import Array
 from softpg.agents import ActorCritic
 from softpg.envs.tasks import Bandit
-from softpg.lanes import Array
 from softpg.report import drawing
 from softpg.rollout import train
 

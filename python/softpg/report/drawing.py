@@ -11,8 +11,8 @@ from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from softpg import files
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
+from softpg._support import files
 from softpg.report.intervals import interval
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.

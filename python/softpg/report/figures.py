@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.figure import Figure
 
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
 from softpg.report import drawing
 from softpg.report.intervals import interval
 from softpg.report.stuck import earned

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from softpg import checks
+from softpg._support import checks
 
 _RESAMPLES = 2000
 # With more seeds than this, resampling only reproduces Student's interval, slowly.

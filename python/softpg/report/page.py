@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas
 
-from softpg import files
+from softpg._support import files
 from softpg.report import drawing
 from softpg.report.figures import figures
 from softpg.report.study import METRICS, Study, short

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
 
 
 def earned(returns: Array, rewards: Array, edges: Array) -> tuple[Array, Array]:

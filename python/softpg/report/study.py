@@ -10,8 +10,8 @@ import numpy as np
 import pandas
 import xarray
 
-from softpg import checks
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
+from softpg._support import checks
 from softpg.report.intervals import interval
 from softpg.report.stuck import earned
 from softpg.sweeps import load_results

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from softpg import lanes
-from softpg.lanes import Array
+from softpg._engine import buffers
+from softpg._engine.buffers import Array
 
 MOST_EPISODE_STEPS = 1_000_000
 """Under a budget in episodes and with no time limit, a run stops when an episode is this long."""
@@ -35,7 +35,7 @@ class Endings:
 
     def __init__(self, samples: int, steps: float, most_steps: float) -> None:
         """``steps`` is each sample's budget, or infinity if that is in episodes."""
-        self.lengths, self._longest = lanes.lines(2, samples)
+        self.lengths, self._longest = buffers.rows(2, samples)
         """Of the episodes under way."""
         self._most_steps = most_steps
         self.buffers = {

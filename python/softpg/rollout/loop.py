@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from softpg import checks, lanes, streams
+from softpg._engine import buffers, streams
+from softpg._engine.buffers import Kernel
+from softpg._support import checks
 from softpg.agents import Agent
-from softpg.agents.track import Track
-from softpg.lanes import Kernel
+from softpg.agents.rollout_state import RolloutState
 from softpg.rollout.endings import MOST_EPISODE_STEPS
 from softpg.rollout.sources import Source
 
@@ -31,13 +32,13 @@ class Budget(NamedTuple):
         return cls(checks.whole("steps", steps), "step")
 
 
-def begin(agent: Agent, source: Source, budget: Budget) -> Track:
+def begin(agent: Agent, source: Source, budget: Budget) -> RolloutState:
     """Resets the environments, and joins them to a new track of the agent's."""
     population = agent.population
     agent.check_spaces(source.observation_space, source.action_space, "env")
-    if agent.learners not in (None, source.copies):
+    if agent.learners not in (None, source.num_envs):
         raise ValueError(
-            f"a population of {agent.learners} needs as many copies of env, got {source.copies}: "
+            f"a population of {agent.learners} needs as many copies of env, got {source.num_envs}: "
             "pass an id, or a vector environment of that size"
         )
     counts_episodes = budget.unit == "episode"
@@ -51,24 +52,25 @@ def begin(agent: Agent, source: Source, budget: Budget) -> Track:
         if mdp is None:
             raise ValueError('critic="exact" needs a finite MDP, and env is not known to be one')
         agent.attach(mdp, source.swapped)
-    track = agent.new_track(source.copies)
+    rollout = agent.new_rollout(source.num_envs)
     if counts_episodes and not source.has_time_limit():
-        track.most_episode_steps = MOST_EPISODE_STEPS
+        rollout.most_episode_steps = MOST_EPISODE_STEPS
     source.start(
-        track.exchange, streams.spawn(population.nursery, source.copies // population.size)
+        rollout.transition,
+        streams.spawn(population.seed_sequence, source.num_envs // population.size),
     )
-    return track
+    return rollout
 
 
 @contextlib.contextmanager
-def _training(track: Track) -> Iterator[None]:
+def _training(rollout: RolloutState) -> Iterator[None]:
     # A diverged learner is flagged, not warned about.
-    with np.errstate(all="ignore"), track.population.weights.training():
+    with np.errstate(all="ignore"), rollout.population.weights.training():
         yield
 
 
 def run(
-    track: Track,
+    rollout: RolloutState,
     source: Source,
     record: Kernel,
     tick: Callable[[], object],
@@ -80,15 +82,15 @@ def run(
 
     ``tick`` is called every so often, and after the last step.
     """
-    decide, step, prepare, running = track.decide, source.step, source.prepare, source.running
-    learn = track.learn if learning else id
-    stop: Kernel = (lambda: track.stop(~running)) if learning else lanes.nothing
+    decide, step, prepare, running = rollout.decide, source.step, source.prepare, source.running
+    learn = rollout.learn if learning else id
+    stop: Kernel = (lambda: rollout.stop(~running)) if learning else buffers.nothing
     if prepare is not None:  # Such a source steps finished copies too, and loses their place.
-        prepare = lanes.in_turn(stop, prepare)
+        prepare = buffers.in_turn(stop, prepare)
     steps = 1
     while running.any():
         started = time.perf_counter()
-        with _training(track):
+        with _training(rollout):
             for _ in range(steps):
                 if prepare is not None:
                     prepare()
@@ -99,5 +101,5 @@ def run(
         tick()
         quick = time.perf_counter() - started < _SECONDS_PER_TICK
         steps = min(longest_run, 4 * steps if quick else max(1, steps // 2))
-    with _training(track):
+    with _training(rollout):
         stop()

@@ -10,7 +10,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
-from softpg import checks
+from softpg._support import checks
 from softpg.envs import ENTRY_POINT, TASKS, Table, Task
 from softpg.mdp import FiniteMDP
 from softpg.mdp.layers import beyond_table
@@ -58,18 +58,18 @@ class Recipe:
         swap = options.get("swap_actions_at")
         return Table.make(FiniteMDP.from_gymnasium(made), swap_actions_at=swap)
 
-    def open(self, copies: int) -> Source:
+    def open(self, num_envs: int) -> Source:
         if self.task is not None:
-            return NativeSource(self.task, copies)
+            return NativeSource(self.task, num_envs)
         if isinstance(self._env, EnvSpec):
-            return EnvSource([_make(self._env, self._options) for _ in range(copies)])
+            return EnvSource([_make(self._env, self._options) for _ in range(num_envs)])
         if self._vectorised:
-            vector = self._env(num_envs=copies, **self._options)
-            if getattr(vector, "num_envs", None) != copies or not isinstance(vector, VectorEnv):
-                raise TypeError(f"env must return a VectorEnv of {copies} copies, got {vector!r}")
+            vector = self._env(num_envs=num_envs, **self._options)
+            if getattr(vector, "num_envs", None) != num_envs or not isinstance(vector, VectorEnv):
+                raise TypeError(f"env must return a VectorEnv of {num_envs} copies, got {vector!r}")
             return VectorSource(vector)
-        envs = [self._env(**self._options) for _ in range(copies)]
-        if not isinstance(envs[0], gymnasium.Env) or len(set(map(id, envs))) < copies:
+        envs = [self._env(**self._options) for _ in range(num_envs)]
+        if not isinstance(envs[0], gymnasium.Env) or len(set(map(id, envs))) < num_envs:
             raise TypeError(
                 f"env must return a new Env at each call, got {envs[0]!r}. "
                 "To return a VectorEnv, give it a parameter num_envs"
@@ -116,10 +116,10 @@ def _make(spec: EnvSpec, options: dict[str, Any]) -> Any:
     return gymnasium.make(spec, disable_env_checker=True, **options)
 
 
-def open_source(env: Any, options: Mapping[str, Any] | None, copies: int) -> tuple[Source, bool]:
+def open_source(env: Any, options: Mapping[str, Any] | None, num_envs: int) -> tuple[Source, bool]:
     """The source, and whether it was made here and so should be closed here."""
     if not isinstance(env, gymnasium.Env | VectorEnv):
-        return Recipe(env, options).open(copies), True
+        return Recipe(env, options).open(num_envs), True
     if options:
         raise ValueError("env_params is for an id or a factory, but env is already made")
     return (VectorSource(env) if isinstance(env, VectorEnv) else EnvSource([env])), False

@@ -6,8 +6,8 @@ Scattered, each would keep a whole vector of lanes busy.
 
 import numpy as np
 
-from softpg.agents.track import Track
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
+from softpg.agents.rollout_state import RolloutState
 from softpg.rollout.recorders import Curves
 from softpg.rollout.sources import NativeSource
 
@@ -16,19 +16,19 @@ _WORTH_MOVING = 16
 
 
 class Packer:
-    def __init__(self, track: Track, source: NativeSource, curves: Curves) -> None:
-        population = track.population
+    def __init__(self, rollout: RolloutState, source: NativeSource, curves: Curves) -> None:
+        population = rollout.population
         self._running = source.running
         self.arrays = [
             *population.per_learner_arrays(),
-            *track.per_sample(),
+            *rollout.per_sample(),
             *source.simulator.per_sample(),
             *curves.per_sample(),
         ]
         self.trajectories = [
-            x for x in (track.trajectories, *population.shared.values()) if x is not None
+            x for x in (rollout.trajectories, *population.shared.values()) if x is not None
         ]
-        self._used = track.used
+        self._used = rollout.used
         self._places = curves.places
 
     def pack(self) -> None:

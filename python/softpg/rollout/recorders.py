@@ -4,24 +4,29 @@ import math
 
 import numpy as np
 
-from softpg import _core, lanes
-from softpg.agents.track import Track
-from softpg.lanes import Array
+from softpg import _core
+from softpg._engine import buffers
+from softpg._engine.buffers import Array
+from softpg.agents.rollout_state import RolloutState
 from softpg.rollout.endings import Endings
 from softpg.rollout.loop import Budget
 
 
-def _endings(track: Track, budget: Budget) -> Endings:
-    copies = track.batch.samples
-    steps = budget.amount * track.population.size / copies if budget.unit == "step" else math.inf
-    return Endings(copies, steps, track.most_episode_steps)
+def _endings(rollout: RolloutState, budget: Budget) -> Endings:
+    num_envs = rollout.batch.samples
+    steps = (
+        budget.amount * rollout.population.size / num_envs if budget.unit == "step" else math.inf
+    )
+    return Endings(num_envs, steps, rollout.most_episode_steps)
 
 
-def _progress(track: Track, running: Array, budget: Budget, endings: Endings) -> dict[str, object]:
+def _progress(
+    rollout: RolloutState, running: Array, budget: Budget, endings: Endings
+) -> dict[str, object]:
     return {
-        **vars(track.exchange),
+        **rollout.transition.outcome(),
         **endings.buffers,
-        "diverged": track.population.weights.diverged,
+        "diverged": rollout.population.weights.diverged,
         "count_episodes": budget.unit == "episode",
         "running": running,
     }
@@ -30,25 +35,25 @@ def _progress(track: Track, running: Array, budget: Budget, endings: Endings) ->
 class EpisodeLog:
     """Every finished episode. Copies that feed one learner share its budget evenly."""
 
-    def __init__(self, track: Track, running: Array, budget: Budget) -> None:
-        copies = track.batch.samples
-        sharing = copies // track.population.size
-        shares = (budget.amount + np.arange(copies)[::-1] % sharing) // sharing
-        self._budgets = lanes.line(copies, fill=shares)
-        self._whole_budget = budget.amount * track.population.size
+    def __init__(self, rollout: RolloutState, running: Array, budget: Budget) -> None:
+        num_envs = rollout.batch.samples
+        sharing = num_envs // rollout.population.size
+        shares = (budget.amount + np.arange(num_envs)[::-1] % sharing) // sharing
+        self._budgets = buffers.row(num_envs, fill=shares)
+        self._whole_budget = budget.amount * rollout.population.size
         running &= shares > 0
-        self.longest_run = max(4, 2**16 // copies)
+        self.longest_run = max(4, 2**16 // num_envs)
         """The steps that may pass between two calls of ``collect``."""
-        self._log = np.empty((self.longest_run * copies, 3))
+        self._log = np.empty((self.longest_run * num_envs, 3))
         self._logged = np.zeros(1, np.int64)
         self._parts = [self._log[:0]]
-        self.endings = _endings(track, budget)
+        self.endings = _endings(rollout, budget)
         self.record = _core.tally(
             budgets=self._budgets,
-            returns=lanes.line(copies),
+            returns=buffers.row(num_envs),
             log=self._log,
             logged=self._logged,
-            **_progress(track, running, budget, self.endings),
+            **_progress(rollout, running, budget, self.endings),
         )
 
     def collect(self) -> Array:
@@ -80,28 +85,30 @@ class Curves:
 
     NAMES = ("episode_return", "reward", "entropy")
 
-    def __init__(self, track: Track, running: Array, budget: Budget, curves: list[Array]) -> None:
+    def __init__(
+        self, rollout: RolloutState, running: Array, budget: Budget, curves: list[Array]
+    ) -> None:
         self._curves = curves
         self._budget = budget
-        self._endings = _endings(track, budget)
+        self._endings = _endings(rollout, budget)
         self._running = running
         self._done = 0.0
         edges = bin_edges(budget.amount, curves[0].shape[1]).astype(np.float64)
-        self._totals = lanes.lines(_core.RECORD_LINES, track.batch.samples)
+        self._totals = buffers.rows(_core.RECORD_ROWS, rollout.batch.samples)
         self._totals[_core.RECORD_EDGE] = edges[0]
         self._totals[_core.RECORD_LAST_RETURN] = np.nan
-        self.places = np.arange(track.batch.samples, dtype=np.int32)
+        self.places = np.arange(rollout.batch.samples, dtype=np.int32)
         """Each sample's row of the curves."""
         self.record = _core.record(
-            entropies=track.entropy,
-            rests=track.rests,
+            entropies=rollout.entropy,
+            excess=rollout.excess,
             places=self.places,
             edges=edges,
             totals=self._totals,
             return_curves=curves[0],
             reward_curves=curves[1],
             entropy_curves=curves[2],
-            **_progress(track, running, budget, self._endings),
+            **_progress(rollout, running, budget, self._endings),
         )
 
     def per_sample(self) -> list[Array]:

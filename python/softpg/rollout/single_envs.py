@@ -7,11 +7,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from softpg import checks, spaces
-from softpg.agents.track import EVENTS
+from softpg import spaces
+from softpg._engine.buffers import Array, Transition
+from softpg._support import checks
+from softpg.agents.rollout_state import EVENTS
 from softpg.envs import Simulator
 from softpg.envs.known import shared_mdp
-from softpg.lanes import Array, Exchange
 from softpg.mdp import FiniteMDP, protocol
 from softpg.mdp.layers import current_mask, mask_holder
 from softpg.rollout.sources import Source
@@ -32,12 +33,12 @@ class GymnasiumSource(Source):
     _singles: list[Any]
     """The single environments inside, as far as they can be reached."""
 
-    def start(self, exchange: Exchange, streams: Array) -> None:
-        self._exchange = exchange
+    def start(self, transition: Transition, streams: Array) -> None:
+        self._transition = transition
         self._layout = spaces.Layout(self.observation_space)
         self._actions = spaces.action_values(self.action_space)
-        self.running = exchange.active
-        exchange.mask[:] = True
+        self.running = transition.active
+        transition.mask[:] = True
         # Some environments pass their seed to a generator that takes only 32 bits.
         self._reset((streams[0] >> 32).tolist())
 
@@ -66,18 +67,20 @@ class EnvSource(GymnasiumSource):
 
     def __init__(self, envs: list[Any]) -> None:
         self._envs = self._singles = envs
-        self.copies = len(envs)
+        self.num_envs = len(envs)
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
         self.step = self._step
 
     def _reset(self, seeds: list[int]) -> None:
-        exchange = self._exchange
+        transition = self._transition
         # Memory views write one number several times faster than array indexing does.
-        lines = exchange.active, exchange.actions, exchange.rewards
-        lines += exchange.terminated, exchange.truncated  # type: ignore[assignment]
+        lines = transition.active, transition.actions, transition.rewards
+        lines += transition.terminated, transition.truncated  # type: ignore[assignment]
         self._views: list[Any] = [line.data for line in lines]
-        self._now, self._reached = map(self._by_copy, (exchange.observations, exchange.reached))
-        self._holders = [None] * self.copies
+        self._now, self._next_observations = map(
+            self._by_copy, (transition.observations, transition.next_observations)
+        )
+        self._holders = [None] * self.num_envs
         for index, (env, seed) in enumerate(zip(self._envs, seeds, strict=True)):
             observation, info = protocol.reset(env, seed=seed)
             self._holders[index] = mask_holder(env)  # It may exist only after a reset.
@@ -99,8 +102,8 @@ class EnvSource(GymnasiumSource):
 
     def _present_mask(self, index: int, info: Mapping[str, Any]) -> None:
         """An action is legal if every mask that the environment gives allows it."""
-        exchange, holder, legal = self._exchange, self._holders[index], None
-        shape = (len(exchange.mask),)
+        transition, holder, legal = self._transition, self._holders[index], None
+        shape = (len(transition.mask),)
         if (mask := info.get("action_mask")) is not None:
             legal = spaces.legal_actions(mask, shape, name=INFO_MASK)
         if holder is not None and (mask := current_mask(holder)) is not None:
@@ -108,10 +111,10 @@ class EnvSource(GymnasiumSource):
         if self._layout.mask_part is not None:
             legal = self._layout.legal(self._now[index], legal, shape)
         if legal is not None:
-            exchange.masked = True
-            exchange.mask[:, index] = legal
-        elif exchange.masked:
-            exchange.mask[:, index] = True
+            transition.masked = True
+            transition.mask[:, index] = legal
+        elif transition.masked:
+            transition.mask[:, index] = True
 
     def _step(self) -> int:
         active, actions, rewards, terminations, truncations = self._views
@@ -132,12 +135,12 @@ class EnvSource(GymnasiumSource):
             if not terminated:
                 if not (type(observation) is int and observation in states):
                     observation = self._vector(observation)
-                self._reached[index] = observation
+                self._next_observations[index] = observation
             if terminated or truncated:
                 self._present(index, *protocol.reset(env))
             else:
                 self._now[index] = observation
-                if self._always_masked or self._exchange.masked or "action_mask" in info:
+                if self._always_masked or self._transition.masked or "action_mask" in info:
                     self._present_mask(index, info)
             events |= EVENTS[terminated][truncated]
         return events

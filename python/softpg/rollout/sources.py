@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from softpg._engine.buffers import Array, Transition
 from softpg.envs import Simulator, Task
-from softpg.lanes import Array, Exchange
 from softpg.mdp import FiniteMDP
 
 
 class Source(abc.ABC):
     observation_space: Any
     action_space: Any
-    copies: int
+    num_envs: int
     step: Callable[[], int]
     """Takes the exchange's actions, fills in what happened, and returns the events."""
     running: Array
@@ -27,7 +27,7 @@ class Source(abc.ABC):
     """Chooses the next step's active copies, if they are not simply the running ones."""
 
     @abc.abstractmethod
-    def start(self, exchange: Exchange, streams: Array) -> None:
+    def start(self, transition: Transition, streams: Array) -> None:
         """Resets every copy, with a random stream each."""
 
     @abc.abstractmethod
@@ -38,24 +38,24 @@ class Source(abc.ABC):
 
     def swapped(self, ago: int = 0) -> Array:
         """Where the order of the actions is reversed for the next step, or was ``ago`` before."""
-        return np.zeros(self.copies, bool)
+        return np.zeros(self.num_envs, bool)
 
     def close(self) -> None:  # noqa: B027
         """Releases the environments."""
 
 
 class NativeSource(Source):
-    def __init__(self, task: Task, copies: int) -> None:
+    def __init__(self, task: Task, num_envs: int) -> None:
         self.task = task
         self.is_endless = task.is_endless
-        self.copies = copies
+        self.num_envs = num_envs
         self.observation_space, self.action_space = task.observation_space, task.action_space
 
-    def start(self, exchange: Exchange, streams: Array) -> None:
-        self.simulator = Simulator(self.task, exchange, streams)
+    def start(self, transition: Transition, streams: Array) -> None:
+        self.simulator = Simulator(self.task, transition, streams)
         self.simulator.restart()
         self.step = self.simulator.step
-        self.running = exchange.active
+        self.running = transition.active
 
     def mdp(self) -> FiniteMDP | None:
         return self.task.mdp

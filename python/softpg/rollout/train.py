@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from softpg import checks
-from softpg import progress as bars
+from softpg._engine.buffers import Array
+from softpg._support import checks
+from softpg._support import progress as bars
 from softpg.agents import Agent
-from softpg.lanes import Array
 from softpg.rollout import loop
 from softpg.rollout.opening import open_source
 from softpg.rollout.recorders import EpisodeLog
@@ -76,11 +76,11 @@ def train(
     with contextlib.ExitStack() as stack:
         if made_here:
             stack.callback(source.close)
-        track = loop.begin(agent, source, budget)
+        rollout = loop.begin(agent, source, budget)
         # Episodes of this call have nothing to do with those before it, or after.
-        track.abandon(np.ones(source.copies, bool))
-        stack.callback(track.abandon, np.ones(source.copies, bool))
-        log = EpisodeLog(track, source.running, budget)
+        rollout.abandon(np.ones(source.num_envs, bool))
+        stack.callback(rollout.abandon, np.ones(source.num_envs, bool))
+        log = EpisodeLog(rollout, source.running, budget)
         bar = stack.enter_context(bars.bar(budget.amount, budget.unit, progress))
 
         def tick() -> None:
@@ -90,7 +90,12 @@ def train(
             bar.update(round(log.fraction_done() * budget.amount) - bar.n)
 
         loop.run(
-            track, source, log.record, tick, learning=not agent.frozen, longest_run=log.longest_run
+            rollout,
+            source,
+            log.record,
+            tick,
+            learning=not agent.frozen,
+            longest_run=log.longest_run,
         )
     if diverged := np.count_nonzero(agent.diverged):
         warnings.warn(
@@ -99,19 +104,19 @@ def train(
             RuntimeWarning,
             stacklevel=2,
         )
-    log.endings.check(track.batch.per_sample(np.arange(agent.population.size)))
+    log.endings.check(rollout.batch.per_sample(np.arange(agent.population.size)))
     return _history(log, agent.learners)
 
 
 def _history(log: EpisodeLog, learners: int | None) -> History:
-    copies, returns, lengths = log.episodes().T
-    copies, lengths = copies.astype(np.int64), lengths.astype(np.int64)
+    num_envs, returns, lengths = log.episodes().T
+    num_envs, lengths = num_envs.astype(np.int64), lengths.astype(np.int64)
     unfinished, stuck = log.endings.lengths, log.endings.stuck()
-    steps = (np.bincount(copies, lengths, len(unfinished)) + unfinished).astype(np.int64)
+    steps = (np.bincount(num_envs, lengths, len(unfinished)) + unfinished).astype(np.int64)
     if learners is None:
         return History(
             returns.copy(), lengths, int(steps.sum()), bool(stuck.any() and stuck[steps > 0].all())
         )
-    order = np.argsort(copies, kind="stable")
-    ends = np.bincount(copies, minlength=learners).cumsum()[:-1]
+    order = np.argsort(num_envs, kind="stable")
+    ends = np.bincount(num_envs, minlength=learners).cumsum()[:-1]
     return History(np.split(returns[order], ends), np.split(lengths[order], ends), steps, stuck)

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from softpg import checks, spaces
-from softpg.agents.track import events_in
+from softpg import spaces
+from softpg._engine.buffers import Array
+from softpg._support import checks
+from softpg.agents.rollout_state import events_in
 from softpg.envs.gymnasium import NativeVectorEnv
-from softpg.lanes import Array
 from softpg.mdp import protocol
 from softpg.mdp.layers import current_mask, mask_holder
 from softpg.rollout.single_envs import INFO_MASK, METHOD_MASK, OBSERVATION, REWARD, GymnasiumSource
@@ -27,7 +28,7 @@ class VectorSource(GymnasiumSource):
         self._envs = [env]
         core = env.unwrapped
         self._singles = list(core.envs) if isinstance(core, SyncVectorEnv) else []
-        self.copies = env.num_envs
+        self.num_envs = env.num_envs
         self.observation_space = env.single_observation_space
         self.action_space = env.single_action_space
         self._mode = _autoreset_mode(env)
@@ -36,10 +37,10 @@ class VectorSource(GymnasiumSource):
         self.prepare = self._prepare
 
     def _reset(self, seeds: list[int]) -> None:
-        env, exchange = self._env, self._exchange
+        env, transition = self._env, self._transition
         self._actions = np.array(self._actions, self.action_space.dtype)
-        self.running = exchange.active.copy()
-        self._resetting = np.zeros(self.copies, bool)
+        self.running = transition.active.copy()
+        self._resetting = np.zeros(self.num_envs, bool)
         seed = seeds[0] if self.shares_stream else seeds
         self._reset_copies(~self._resetting, seed=seed)
         self._ask_masks = _mask_method(env, self._singles)
@@ -48,7 +49,10 @@ class VectorSource(GymnasiumSource):
             return
         if isinstance(env.unwrapped, AsyncVectorEnv) and not env.unwrapped.shared_memory:
             self._settle(seeds)
-        elif type(env) in (SyncVectorEnv, AsyncVectorEnv) and exchange.batch.owners is not None:
+        elif (
+            type(env) in (SyncVectorEnv, AsyncVectorEnv)
+            and transition.batch.learner_index is not None
+        ):
             # A copy that sat out a call would reorder what the one learner sees. These two can be
             # reset early instead, which a wrapper might not survive.
             self._mode = AutoresetMode.DISABLED
@@ -58,7 +62,7 @@ class VectorSource(GymnasiumSource):
 
         One may be due from earlier use. Only a step shows that none is, so a few are thrown away.
         """
-        self._exchange.active[:] = False
+        self._transition.active[:] = False
         for _ in range(_SETTLING_STEPS):
             self._step()
             if not self._resetting.any():
@@ -68,13 +72,13 @@ class VectorSource(GymnasiumSource):
             options = None if ready.all() else {"reset_mask": ready}
             self._reset_copies(ready, seed=seeds, options=options)
             self._narrow_masks()
-        self._exchange.active[:] = self.running
+        self._transition.active[:] = self.running
 
     def _reset_copies(self, chosen: Array, **arguments: Any) -> None:
         self._present(*protocol.reset(self._env, **arguments), chosen)
 
     def _prepare(self) -> None:
-        self._exchange.active[:] = self.running & ~self._resetting
+        self._transition.active[:] = self.running & ~self._resetting
 
     def _write(self, lines: Array, observations: Any, used: Array) -> None:
         vectors = self._layout.vectors(observations, used.shape, OBSERVATION, used)
@@ -82,38 +86,38 @@ class VectorSource(GymnasiumSource):
 
     def _present(self, observations: Any, info: Mapping[str, Any], used: Array) -> None:
         """Takes the observations that the ``used`` copies will act on, and the masks in ``info``."""
-        exchange = self._exchange
-        self._write(exchange.observations, observations, used)
-        if exchange.masked:
-            exchange.mask[:, used] = True
+        transition = self._transition
+        self._write(transition.observations, observations, used)
+        if transition.masked:
+            transition.mask[:, used] = True
         if (masks := info.get("action_mask")) is not None:
             self._narrow(masks, used & info.get("_action_mask", True), INFO_MASK)
 
     def _narrow_masks(self) -> None:
         """Applies the masks that are not in ``info``, once all of a step's resets are done."""
         if (part := self._layout.mask_part) is not None:
-            self._narrow(self._exchange.observations[part].T, ~self._resetting, spaces.MASK_ENTRY)
+            self._narrow(self._transition.observations[part].T, ~self._resetting, spaces.MASK_ENTRY)
         if self._ask_masks is not None:
             used = ~self._resetting
             if (masks := self._ask_masks(used)) is not None:
                 self._narrow(masks, used, METHOD_MASK)
 
     def _narrow(self, masks: Any, used: Array, name: str) -> None:
-        legal = self._exchange.mask.T
+        legal = self._transition.mask.T
         # Gymnasium keeps lists as objects, with None for a copy that gave none.
         is_listed = isinstance(masks, list | tuple) or getattr(masks, "dtype", None) == np.object_
-        if is_listed and len(masks) == self.copies:
+        if is_listed and len(masks) == self.num_envs:
             masks = [legal[i] if x is None or not used[i] else x for i, x in enumerate(masks)]
-        self._exchange.masked = True
+        self._transition.masked = True
         np.copyto(
             legal, spaces.narrowed(legal, masks, legal.shape, used, name), where=used[:, None]
         )
 
     def _step(self) -> int:
-        exchange, active = self._exchange, self._exchange.active
-        actions = exchange.actions
+        transition, active = self._transition, self._transition.active
+        actions = transition.actions
         if not active.all():  # Those that are resetting or finished need some legal action too.
-            actions = np.where(active, actions, exchange.mask.argmax(axis=0))
+            actions = np.where(active, actions, transition.mask.argmax(axis=0))
         observations, rewards, terminated, truncated, info = protocol.step(
             self._env, self._actions[actions]
         )
@@ -123,13 +127,13 @@ class VectorSource(GymnasiumSource):
         ended = terminated | truncated
         if self.shares_stream and self._resetting.any():
             self._check_resets(rewards, ended)
-        np.copyto(exchange.rewards, np.where(active, rewards, 0))
-        if not np.isfinite(exchange.rewards).all():
-            checks.reals(REWARD, exchange.rewards)
-        exchange.terminated[:], exchange.truncated[:] = terminated & active, truncated & active
+        np.copyto(transition.rewards, np.where(active, rewards, 0))
+        if not np.isfinite(transition.rewards).all():
+            checks.reals(REWARD, transition.rewards)
+        transition.terminated[:], transition.truncated[:] = terminated & active, truncated & active
         self._present(observations, info, ~ended | (self._mode is AutoresetMode.SAME_STEP))
-        exchange.reached[:] = exchange.observations
-        if (cut := exchange.truncated & ~terminated).any():
+        transition.next_observations[:] = transition.observations
+        if (cut := transition.truncated & ~terminated).any():
             self._present_last(observations, info, cut)
         if self._mode is AutoresetMode.NEXT_STEP:
             if (ended & self._resetting).any():
@@ -138,13 +142,13 @@ class VectorSource(GymnasiumSource):
         elif self._mode is AutoresetMode.DISABLED and ended.any():
             self._reset_copies(ended, options={"reset_mask": ended})
         self._narrow_masks()
-        return events_in(exchange.terminated, exchange.truncated)
+        return events_in(transition.terminated, transition.truncated)
 
     def _flags(self, name: str, given: Any) -> Array:
         flags = np.asarray(given, bool)
-        if flags.shape == (self.copies,):
+        if flags.shape == (self.num_envs,):
             return flags
-        shape = (self.copies,)
+        shape = (self.num_envs,)
         return checks.one_each(name, flags, shape) if flags.ndim else np.full(shape, flags)
 
     def _check_resets(self, rewards: Array, ended: Array) -> None:
@@ -154,9 +158,9 @@ class VectorSource(GymnasiumSource):
 
     def _present_last(self, observations: Any, info: Mapping[str, Any], cut: Array) -> None:
         """Takes the last observations of the episodes that were truncated."""
-        reached = self._exchange.reached
+        next_observations = self._transition.next_observations
         if self._mode is not AutoresetMode.SAME_STEP:
-            self._write(reached, observations, cut)
+            self._write(next_observations, observations, cut)
             return
         if "final_obs" not in info:
             raise ValueError(
@@ -164,7 +168,7 @@ class VectorSource(GymnasiumSource):
                 'must give the last observation in info["final_obs"], with one entry per copy'
             )
         for index in np.flatnonzero(cut):
-            reached[:, index] = self._layout.vector(info["final_obs"][index], "final_obs")
+            next_observations[:, index] = self._layout.vector(info["final_obs"][index], "final_obs")
 
 
 def _autoreset_mode(env: Any) -> AutoresetMode:

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from softpg import files, memory
-from softpg.lanes import Array
-from softpg.version import made_by
+from softpg._engine.buffers import Array
+from softpg._support import files, memory
+from softpg._support.version import made_by
 
 FORMAT = 1
 

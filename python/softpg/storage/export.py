@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from softpg import files
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
+from softpg._support import files
 
 FORMAT = 1
 

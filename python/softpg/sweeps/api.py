@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
-from softpg import checks
+from softpg._support import checks
 from softpg.agents import Agent
 from softpg.sweeps import running
 from softpg.sweeps.experiment import BINS, SEEDS, Experiment

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from softpg import files
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
+from softpg._support import files
+from softpg._support.version import made_by
 from softpg.sweeps import results, values
-from softpg.version import made_by
 
 FORMAT = 1
 

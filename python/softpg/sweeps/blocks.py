@@ -5,8 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from softpg import lanes
-from softpg.lanes import Array
+from softpg._engine.buffers import CACHE_LINE, Array
 from softpg.rollout.recorders import Curves
 from softpg.sweeps.experiment import Experiment, Group
 
@@ -40,7 +39,7 @@ def block_size(experiment: Experiment, group: Group) -> int:
     if group.is_neural:  # Each PyTorch call costs so much that the cache matters less.
         return max(1, _NEURAL_BYTES // learner_bytes(experiment, group))
     touched = group.step_bytes + min(
-        group.weight_bytes, _RECENT_LINES * group.active_features * lanes.CACHE_LINE
+        group.weight_bytes, _RECENT_LINES * group.active_features * CACHE_LINE
     )
     cached = min(_CACHE_BYTES // touched, _FRESH_BYTES // group.weight_bytes)
     fitting = _MEMORY_BYTES // learner_bytes(experiment, group)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
+from softpg._support.version import made_by
 from softpg.storage import archives
 from softpg.sweeps import block_files
 from softpg.sweeps.block_files import Header
-from softpg.version import made_by
 
 
 class Checkpoints:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
 from softpg.rollout.recorders import bin_edges
 from softpg.sweeps import blocks, results
 from softpg.sweeps.experiment import Experiment

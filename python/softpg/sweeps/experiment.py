@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from softpg import checks, memory
+from softpg._engine.buffers import Array
+from softpg._support import checks, memory
 from softpg.agents import AGENTS, Agent
 from softpg.agents.population import RANGES
-from softpg.lanes import Array
 from softpg.models import MLP, model_from
 from softpg.rollout import loop
 from softpg.rollout.opening import Recipe
@@ -137,7 +137,7 @@ class Experiment:
         try:
             with contextlib.closing(group.recipe.open(count)) as source:
                 agent = self._agent(group, source, picks, np.zeros(count, np.uint64))
-                track = loop.begin(agent, source, self.budget)
+                rollout = loop.begin(agent, source, self.budget)
                 group.is_finite = source.mdp() is not None
                 group.shares_stream = source.shares_stream
         except Exception as error:
@@ -147,9 +147,9 @@ class Experiment:
             raise
         group.step_bytes = agent.population.step_bytes
         group.weight_bytes = agent.population.weights.bytes_per_learner
-        group.active_features = agent.population.coder.active
+        group.active_features = agent.population.feature_map.num_active
         group.is_neural = isinstance(agent.model, MLP)
-        group.episode_bytes = track.bytes_for(min(group.recipe.time_limit, 1000))
+        group.episode_bytes = rollout.bytes_for(min(group.recipe.time_limit, 1000))
         return group
 
     def try_opening(self) -> None:

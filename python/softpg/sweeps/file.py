@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from softpg import checks
+from softpg._support import checks
 from softpg.sweeps.experiment import Experiment
 
 _KEYS = ("agent", "env", "grid", "params", "env_params", "seeds", "steps", "episodes", "bins")

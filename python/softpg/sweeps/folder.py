@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from softpg import files
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
+from softpg._support import files
 from softpg.sweeps import block_files, results, values
 from softpg.sweeps.blocks import Block, Results
 from softpg.sweeps.checkpoints import Checkpoints

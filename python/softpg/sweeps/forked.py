@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
 from softpg.sweeps.blocks import buffers, first_rows
 from softpg.sweeps.experiment import Experiment
 from softpg.sweeps.outcomes import Outcome

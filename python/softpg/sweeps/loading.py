@@ -7,8 +7,8 @@ import xarray
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from softpg import memory
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
+from softpg._support import memory
 from softpg.sweeps import block_files, results
 from softpg.sweeps.folder import Index, Plan
 

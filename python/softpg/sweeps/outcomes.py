@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
 from softpg.rollout.endings import RunawayEpisodeError
 from softpg.sweeps.blocks import Block, Results, first_rows
 from softpg.sweeps.experiment import Experiment

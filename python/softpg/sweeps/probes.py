@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
 from softpg.rollout.loop import Budget
 from softpg.sweeps import blocks, fingerprints, user_code
 from softpg.sweeps.experiment import Experiment

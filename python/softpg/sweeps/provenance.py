@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from softpg import files
+from softpg._support import files
+from softpg._support.version import made_by
 from softpg.rollout.loop import Budget
 from softpg.sweeps import block_files, fingerprints, probes, values
 from softpg.sweeps.experiment import Experiment
 from softpg.sweeps.folder import Folder
 from softpg.sweeps.pools import Pool
 from softpg.sweeps.probes import Findings, Probe
-from softpg.version import made_by
 
 Record = dict[str, Any]
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from softpg import checks
+from softpg._support import checks
 from softpg.rollout.recorders import Curves, bin_edges
 from softpg.sweeps import values
 

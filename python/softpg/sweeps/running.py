@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from softpg import checks, memory
-from softpg import progress as bars
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
+from softpg._support import checks, memory
+from softpg._support import progress as bars
+from softpg._support.version import made_by
 from softpg.sweeps import blocks, results, workers
 from softpg.sweeps.blocks import Block, Results
 from softpg.sweeps.experiment import Experiment
@@ -19,7 +20,6 @@ from softpg.sweeps.folder import Folder
 from softpg.sweeps.pools import Pool, Sink
 from softpg.sweeps.runs import State, Task
 from softpg.sweeps.scheduler import Scheduler
-from softpg.version import made_by
 
 if TYPE_CHECKING:
     import xarray

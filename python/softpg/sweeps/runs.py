@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from softpg._engine.buffers import Array
 from softpg.critics import ExactCritic
-from softpg.lanes import Array
 from softpg.rollout import loop, packing
 from softpg.rollout.endings import RunawayEpisodeError
 from softpg.rollout.recorders import Curves
@@ -98,13 +98,13 @@ class _Run:
         self._block, self._source, self._out = block, source, out
         group, budget = experiment.groups[block.group], experiment.budget
         self._agent = experiment.agent_for(group, source, cells, seeds)
-        self._track = track = loop.begin(self._agent, source, budget)
-        self._curves = Curves(track, source.running, budget, [out[x] for x in Curves.NAMES])
+        self._rollout = rollout = loop.begin(self._agent, source, budget)
+        self._curves = Curves(rollout, source.running, budget, [out[x] for x in Curves.NAMES])
         self._packer = None
         if isinstance(source, NativeSource):
-            self._packer = packing.Packer(track, source, self._curves)
+            self._packer = packing.Packer(rollout, source, self._curves)
         # Networks and exact critics work on every learner, wherever it is.
-        gains = not (group.is_neural or isinstance(track.population.critic, ExactCritic))
+        gains = not (group.is_neural or isinstance(rollout.population.critic, ExactCritic))
         self._counts_episodes = budget.unit == "episode"
         self._packs = gains and self._counts_episodes and self._packer is not None
         self._accepted = np.zeros(len(seeds), bool)
@@ -123,7 +123,7 @@ class _Run:
                 due = time.monotonic() + monitor.seconds
 
         longest = packing.STEPS_BETWEEN_LOOKS if self._packs else 2**30
-        loop.run(self._track, self._source, self._curves.record, tick, longest_run=longest)
+        loop.run(self._rollout, self._source, self._curves.record, tick, longest_run=longest)
         if self._packer and self._packs:
             self._packer.unpack()
         self._score()
@@ -145,7 +145,7 @@ class _Run:
 
     def _arrays(self) -> State:
         assert self._packer is not None
-        arrays = [*self._packer.arrays, self._track.used, *(self._out[x] for x in Curves.NAMES)]
+        arrays = [*self._packer.arrays, self._rollout.used, *(self._out[x] for x in Curves.NAMES)]
         return {f"array{number}": array for number, array in enumerate(arrays)}
 
     def _state(self) -> State:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from softpg.lanes import Array
+from softpg._engine.buffers import Array
 from softpg.mdp import FiniteMDP
 from softpg.models import Model
 

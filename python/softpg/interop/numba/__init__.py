@@ -5,7 +5,7 @@ Importing this makes ``softpg.softmax``, ``sample``, ``tabular_update``, ``linea
 tile coding included, for ``encode``, ``decide``, ``value`` and ``update``.
 """
 
-from softpg import extras
+from softpg._support import extras
 
 extras.needed("numba", "numba", "softpg.interop.numba")
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit, types
 
+from softpg._engine.buffers import Array
 from softpg.agents import Agent
 from softpg.agents.native import native_policy
 from softpg.interop.numba.arrays import plain
 from softpg.interop.numba.calls import c_function, raise_last_error
-from softpg.lanes import Array
 
 _encode, _update = c_function("softpg_encode"), c_function("softpg_update")
 _decide, _value = (
@@ -50,12 +50,12 @@ def learner(agent: Agent, index: int | None = None) -> Learner:
 
     It takes plain steps at the agent's present ``lr`` and ``critic_lr``, with no bonuses or traces.
     """
-    policy, coder, weights = native_policy(agent.population, index)
-    policy["weights"], policy["coder"] = weights.ctypes.data, coder.ctypes.data
+    policy, feature_map, weights = native_policy(agent.population, index)
+    policy["weights"], policy["coder"] = weights.ctypes.data, feature_map.ctypes.data
     if agent.frozen:
         policy["lr"] = policy["critic_lr"] = 0
     holder = _Holder(policy.tobytes())
-    holder.targets = coder, weights
+    holder.targets = feature_map, weights
     sizes = (policy[name].item() for name in ("actions", "active", "dimensions", "gamma"))
     return Learner(np.frombuffer(holder, np.int64), *sizes)
 

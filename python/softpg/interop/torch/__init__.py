@@ -8,7 +8,7 @@ ALT takes raw logits or log-probabilities. "guarded" reads the sum of the raw lo
 pass refuses log-probabilities.
 """
 
-from softpg import extras
+from softpg._support import extras
 
 extras.needed("torch", "torch", "softpg.interop.torch")
 

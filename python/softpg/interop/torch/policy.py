@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from softpg import checks
+from softpg._support import checks
 from softpg.interop.torch import formulas, operators
 from softpg.interop.torch.tensors import checked, flags, is_transformed, keeping_tangents
 

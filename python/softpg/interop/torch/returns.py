@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from softpg import _core, checks
+from softpg import _core
+from softpg._support import checks
 from softpg.interop.torch import formulas
 from softpg.interop.torch.tensors import (
     checked,

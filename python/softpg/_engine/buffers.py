@@ -1,4 +1,4 @@
-"""The buffers that population kernels work on: [lines, samples], with samples along SIMD lanes."""
+"""The buffers that population kernels work on: [rows, samples], with samples along SIMD lanes."""
 
 import math
 import mmap
@@ -20,21 +20,21 @@ _SPARSELY_USED = 2**30  # Most of such a table is never visited, so it gets smal
 
 
 class Batch(NamedTuple):
-    """Who takes part in a kernel. Without ``owners``, sample i belongs to learner i."""
+    """Who takes part in a kernel. Without ``learner_index``, sample i belongs to learner i."""
 
     samples: int
     active: Array | None
-    owners: Array | None
+    learner_index: Array | None
     learners: int
     used: Array | None = None
     """One number, which may change: the samples from there on are known not to take part."""
 
     @classmethod
-    def of(cls, owners: Array, learners: int) -> "Batch":
-        return cls(len(owners), None, owners.astype(np.int32, copy=False), learners)
+    def of(cls, learner_index: Array, learners: int) -> "Batch":
+        return cls(len(learner_index), None, learner_index.astype(np.int32, copy=False), learners)
 
     def per_sample(self, per_learner: Array) -> Array:
-        return per_learner if self.owners is None else per_learner[self.owners]
+        return per_learner if self.learner_index is None else per_learner[self.learner_index]
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
@@ -53,13 +53,13 @@ def _starting_on(boundary: int, memory: Array, shape: tuple[int, ...], dtype: DT
 
 
 def _stride(samples: int, dtype: DTypeLike) -> int:
-    """Lines a power of two apart would compete for the same few places in the cache."""
+    """Rows a power of two apart would compete for the same few places in the cache."""
     per_cache_line = CACHE_LINE // np.dtype(dtype).itemsize
     return (-(-samples // per_cache_line) | 1) * per_cache_line
 
 
-def lines(count: int, samples: int, dtype: DTypeLike = np.float64) -> Array:
-    """[count, samples] zeros, each line an odd number of cache lines from the next."""
+def rows(count: int, samples: int, dtype: DTypeLike = np.float64) -> Array:
+    """[count, samples] zeros, each row an odd number of cache lines from the next."""
     return aligned((count, _stride(samples, dtype)), dtype)[:, :samples]
 
 
@@ -71,12 +71,12 @@ def unfilled(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
     return _starting_on(CACHE_LINE, np.empty(size + CACHE_LINE, np.uint8), shape, dtype)
 
 
-def unfilled_lines(count: int, samples: int, dtype: DTypeLike = np.float64) -> Array:
+def unfilled_rows(count: int, samples: int, dtype: DTypeLike = np.float64) -> Array:
     return unfilled((count, _stride(samples, dtype)), dtype)[:, :samples]
 
 
-def line(samples: int, dtype: DTypeLike = np.float64, fill: Any = None) -> Array:
-    array: Array = lines(1, samples, dtype)[0]
+def row(samples: int, dtype: DTypeLike = np.float64, fill: Any = None) -> Array:
+    array: Array = rows(1, samples, dtype)[0]
     if fill is not None:
         array[:] = fill
     return array
@@ -102,25 +102,35 @@ def in_turn(*steps: Kernel) -> Kernel:
 
 
 def is_native(step: Kernel) -> bool:
-    """Whether a step runs no Python. Only such a step follows a batch whose owners change."""
+    """Whether a step runs no Python. Only such a step follows a batch whose learners change."""
     return step is nothing or _core.joined(step, step) is not None
 
 
-class Exchange:
+class Transition:
     """What passes between a batch of environments and an agent in one step."""
 
-    def __init__(self, batch: Batch, observation_size: int, actions: Array, choices: int) -> None:
+    def __init__(
+        self, batch: Batch, observation_size: int, actions: Array, num_actions: int
+    ) -> None:
         self.batch = batch
-        self.observations = lines(observation_size, batch.samples)
-        self.mask = lines(choices, batch.samples, bool)
+        self.observations = rows(observation_size, batch.samples)
+        self.mask = rows(num_actions, batch.samples, bool)
+        self.mask[:] = True
         self.masked = False
         """Whether ``mask`` applies."""
         self.actions = actions
-        self.rewards = line(batch.samples)
-        self.terminated = line(batch.samples, bool)
-        self.truncated = line(batch.samples, bool)
-        self.reached = lines(observation_size, batch.samples)
+        self.rewards = row(batch.samples)
+        self.terminated = row(batch.samples, bool)
+        self.truncated = row(batch.samples, bool)
+        self.next_observations = rows(observation_size, batch.samples)
         """The observations that the step led to, before any reset."""
+        self.final_mask: Array | None = None
+        """If an algorithm asks for it: the legal actions at ``next_observations``, where truncated."""
+
+    def outcome(self) -> dict[str, Any]:
+        """As keywords for a kernel."""
+        ends = {"terminated": self.terminated, "truncated": self.truncated}
+        return {"batch": self.batch, "rewards": self.rewards, **ends}
 
     @property
     def active(self) -> Array:

@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from softpg import _core, critics, lanes, streams
+from softpg import _core, critics
+from softpg._engine import buffers, streams
+from softpg._engine.buffers import Array, Batch, Kernel, Transition
 from softpg.agents.population import Population
 from softpg.agents.trajectories import Trajectories
-from softpg.lanes import Array, Batch, Exchange, Kernel
 from softpg.models import Samples
 
 SOME_ENDED = _core.SOME_ENDED
@@ -31,7 +32,7 @@ def events_in(terminated: Array, truncated: Array) -> int:
     )
 
 
-class Track:
+class RolloutState:
     """One episode per learner or, for a single learner, ``copies`` of them.
 
     A step is: fill ``exchange.observations``, ``decide``, fill in what happened, ``learn``.
@@ -47,43 +48,43 @@ class Track:
     most_episode_steps: float = math.inf
     """The length at which a recorder gives up on an episode, and stops its run."""
 
-    def __init__(self, population: Population, copies: int) -> None:
+    def __init__(self, population: Population, num_envs: int) -> None:
         self.population = population
-        shared = copies != population.size
-        owners = lanes.line(copies, "int32") if shared else None
-        active, self.used = lanes.line(copies, bool, True), np.array([copies], np.int64)
-        self.batch = batch = Batch(copies, active, owners, population.size, self.used)
+        shared = num_envs != population.size
+        learner_index = buffers.row(num_envs, "int32") if shared else None
+        active, self.used = buffers.row(num_envs, bool, True), np.array([num_envs], np.int64)
+        self.batch = batch = Batch(num_envs, active, learner_index, population.size, self.used)
         self.now = now = population.samples(batch)
         self.later = population.samples(batch)
-        now.weights[:] = 1
-        self.exchange = exchange = Exchange(
-            batch, population.layout.size, now.actions, population.choices
+        now.step_weights[:] = 1
+        self.transition = transition = Transition(
+            batch, population.layout.size, now.actions, population.num_actions
         )
-        self.entropy, self.rests = lanes.lines(2, copies)
+        self.entropy, self.excess = buffers.rows(2, num_envs)
         """The policy's entropy is entropy + log(1 + rests). If rewards need it, rests are 0."""
-        self.discounts = lanes.line(copies, fill=batch.per_sample(population.discount))
-        self.elapsed = lanes.line(copies, fill=1)
-        self.underway = lanes.line(copies, bool)
+        self.discounts = buffers.row(num_envs, fill=batch.per_sample(population.discount))
+        self.elapsed = buffers.row(num_envs, fill=1)
+        self.underway = buffers.row(num_envs, bool)
         """Which episodes are past their first step, if the algorithm needs to know."""
         self._averages = bool(population.options.get("average_reward"))
         self.weighted: bool = population.options["discount_updates"]
 
-        self.encode = population.coder.encoder(now, exchange.observations)
-        self.read = population.reader(now, exchange.observations)
-        draws = streams.spawn(population.nursery, copies) if shared else population.streams
+        self.encode = population.feature_map.encoder(now, transition.observations)
+        self.read = population.forward(now, transition.observations)
+        draws = streams.spawn(population.seed_sequence, num_envs) if shared else population.streams
         self.decide = self._decider(draws)
         """Draws actions. Returns 1 if some policy is NaN."""
-        self.age_weights = self._ager() if self.weighted else lanes.nothing
+        self.age_weights = self._ager() if self.weighted else buffers.nothing
         self.rewards, self.shape_rewards = self._shaper()
         """The rewards to learn from, and the step that makes them from the environment's."""
 
     def _shaper(self) -> tuple[Array, Kernel]:
-        population, given = self.population, self.exchange.rewards
+        population, given = self.population, self.transition.rewards
         shaped = population.options["entropy_in_reward"]
         strength = population.numbers["entropy"] if shaped else np.zeros(population.size)
         if not (strength.any() or self._averages):
-            return given, lanes.nothing
-        rewards, strength = lanes.line(len(given)), self.batch.per_sample(strength)
+            return given, buffers.nothing
+        rewards, strength = buffers.row(len(given)), self.batch.per_sample(strength)
 
         def shape() -> None:
             expected = self.batch.per_sample(population.average_reward) * self.elapsed
@@ -93,18 +94,18 @@ class Track:
 
     def later_reader(self) -> Kernel:
         """Binds the step that finds the values of the observations reached."""
-        population, reached = self.population, self.exchange.reached
-        return lanes.in_turn(
-            population.coder.encoder(self.later, reached),
-            population.reader(self.later, reached, logits=False),
+        population, next_observations = self.population, self.transition.next_observations
+        return buffers.in_turn(
+            population.feature_map.encoder(self.later, next_observations),
+            population.forward(self.later, next_observations, logits=False),
         )
 
     def error_meter(self, out: Array) -> Kernel:
         """Binds the step that writes δ, once ``later`` has been read."""
-        return lanes.in_turn(
+        return buffers.in_turn(
             self.shape_rewards,
             critics.temporal_difference(
-                self.exchange, self.rewards, self.discounts, self.now, self.later, out
+                self.transition, self.rewards, self.discounts, self.now, self.later, out
             ),
         )
 
@@ -116,7 +117,7 @@ class Track:
             streams=draws,
             probs=self.now.probs,
             entropy=self.entropy,
-            rests=None if self.population.options["entropy_in_reward"] else self.rests,
+            excess=None if self.population.options["entropy_in_reward"] else self.excess,
             actions=self.now.actions,
         )
 
@@ -124,18 +125,18 @@ class Track:
         return _core.discount(
             batch=self.batch,
             discounts=self.discounts,
-            terminated=self.exchange.terminated,
-            truncated=self.exchange.truncated,
-            weights=self.now.weights,
+            terminated=self.transition.terminated,
+            truncated=self.transition.truncated,
+            weights=self.now.step_weights,
         )
 
     def _decider(self, draws: Array) -> Callable[[], int]:
-        exchange = self.exchange
+        transition = self.transition
         among_all, among_legal = (
-            lanes.in_turn(self.encode, self.read, self._chooser(draws, mask))
-            for mask in (None, exchange.mask)
+            buffers.in_turn(self.encode, self.read, self._chooser(draws, mask))
+            for mask in (None, transition.mask)
         )
-        return lambda: among_legal() if exchange.masked else among_all()
+        return lambda: among_legal() if transition.masked else among_all()
 
     def resume(self) -> None:
         """Prepares to learn from a decision after others may have been made and learned from."""
@@ -149,19 +150,19 @@ class Track:
 
     def abandon(self, samples: Array) -> None:
         """Forgets the episodes under way in these samples, given as a mask."""
-        self.now.weights[samples] = 1
+        self.now.step_weights[samples] = 1
         self.underway[samples] = False
         if self.trajectories is not None:
             self.trajectories.lengths[samples] = 0
 
     def per_sample(self) -> list[Array]:
         """What lasts from one step to the next, but for trajectories, with the sample first."""
-        exchange = self.exchange
+        transition = self.transition
         return [
-            exchange.active,
-            exchange.observations.T,
-            exchange.mask.T,
-            self.now.weights,
+            transition.active,
+            transition.observations.T,
+            transition.mask.T,
+            self.now.step_weights,
             self.discounts,
             self.underway,
         ]
@@ -177,20 +178,24 @@ class Track:
             return True
         if self.trajectories is not None:
             return bool(self.trajectories.lengths.any())
-        return self.weighted and bool((self.now.weights != 1).any())
+        return self.weighted and bool((self.now.step_weights != 1).any())
 
     def actor_step(self, samples: Samples, directions: Array, with_critic: bool = False) -> Kernel:
         """Binds the update for the advantages in the last line of ``directions``."""
-        weights = samples.weights if self.weighted else None
+        weights = samples.step_weights if self.weighted else None
         estimate = self.population.estimators.estimator(
             samples, directions[-1], directions[:-1], weights, weights
         )
-        return lanes.in_turn(estimate, self.ascender(samples, directions, with_critic))
+        return buffers.in_turn(estimate, self.apply_gradients(samples, directions, with_critic))
 
-    def ascender(self, samples: Samples, directions: Array, with_critic: bool = False) -> Kernel:
+    def apply_gradients(
+        self, samples: Samples, directions: Array, with_critic: bool = False
+    ) -> Kernel:
         population = self.population
         critic_lr = population.critic.rates if with_critic else None
-        return lanes.in_turn(
-            population.weights.ascender(samples, directions, population.numbers["lr"], critic_lr),
+        return buffers.in_turn(
+            population.weights.apply_gradients(
+                samples, directions, population.numbers["lr"], critic_lr
+            ),
             population.critic.watcher(samples),
         )

@@ -4,8 +4,9 @@ import secrets
 
 import numpy as np
 
-from softpg import checks, lanes
-from softpg.lanes import Array
+from softpg._engine import buffers
+from softpg._engine.buffers import Array
+from softpg._support import checks
 
 _GOLDEN = 0x9E3779B97F4A7C15
 
@@ -22,7 +23,7 @@ def _keyed(first: Array, second: Array) -> Array:
     """Streams from pairs of words. Different pairs give different, unrelated streams."""
     second = mix(second ^ mix(first), 2)
     first = mix(first ^ second, 3)
-    streams = lanes.lines(2, len(first), np.uint64)
+    streams = buffers.rows(2, len(first), np.uint64)
     streams[0], streams[1] = first, mix(second ^ first, 4)
     return streams
 
@@ -55,17 +56,17 @@ def spawn(parents: Array, each: int = 1) -> Array:
     return _keyed(mix(first, 5), second ^ mix(siblings, 6))
 
 
-class Dice:
+class Generator:
     """A SplitMix64 stream per learner, for draws whose number differs from learner to learner."""
 
     def __init__(self, parents: Array) -> None:
         self.words = spawn(parents)[0].copy()
 
-    def roll(self, owners: Array, count: int = 1) -> Array:
+    def uniform(self, learner_index: Array, count: int = 1) -> Array:
         """[count, samples] numbers in (0, 1). Each sample's owner is no less than the one before."""
-        ranks = np.arange(len(owners)) - np.searchsorted(owners, owners)
+        ranks = np.arange(len(learner_index)) - np.searchsorted(learner_index, learner_index)
         positions = (ranks * count + np.arange(count)[:, None]).astype(np.uint64)
-        words = mix(self.words[owners] + positions * np.uint64(_GOLDEN))
-        drawn = np.bincount(owners, minlength=len(self.words)) * count
+        words = mix(self.words[learner_index] + positions * np.uint64(_GOLDEN))
+        drawn = np.bincount(learner_index, minlength=len(self.words)) * count
         self.words += drawn.astype(np.uint64) * np.uint64(_GOLDEN)
         return ((words >> 12) + 0.5) / 2**52

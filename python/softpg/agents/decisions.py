@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from softpg import checks, kernels
-from softpg.agents.track import EVENTS, Track, events_in
-from softpg.lanes import Array
+from softpg import kernels
+from softpg._engine.buffers import Array
+from softpg._support import checks
+from softpg.agents.rollout_state import EVENTS, RolloutState, events_in
 
 # What the latest action of a learner is waiting for.
 IDLE, SAMPLED, GREEDY = range(3)
@@ -16,13 +17,13 @@ IDLE, SAMPLED, GREEDY = range(3)
 NO_ACTION = "observe was called before act: each observe answers one act"
 
 
-class Desk(abc.ABC):
-    def __init__(self, track: Track) -> None:
-        self.track = track
-        self.exchange = track.exchange
-        self.layout = track.population.layout
-        self.waiting = np.zeros(track.batch.samples, np.uint8)
-        self.gamma = track.population.discount
+class PendingDecision(abc.ABC):
+    def __init__(self, rollout: RolloutState) -> None:
+        self.rollout = rollout
+        self.transition = rollout.transition
+        self.layout = rollout.population.layout
+        self.waiting = np.zeros(rollout.batch.samples, np.uint8)
+        self.gamma = rollout.population.discount
 
     @abc.abstractmethod
     def act(self, observation: Any, mask: Any, active: Any, greedy: bool) -> Any: ...
@@ -53,46 +54,50 @@ class Desk(abc.ABC):
 
     def clear(self) -> None:
         self.waiting[:] = IDLE
-        self.track.abandon(np.ones(len(self.waiting), bool))
+        self.rollout.abandon(np.ones(len(self.waiting), bool))
 
     def state(self) -> dict[str, Array]:
         """What a decision or an episode under way consists of."""
-        track, exchange = self.track, self.exchange
-        inputs = {"observations": exchange.observations, "mask": exchange.mask}
-        made = {"reals": track.now.reals, "integers": track.now.integers, "entropy": track.entropy}
-        episode = {"reached": exchange.reached, "underway": track.underway}
+        rollout, transition = self.rollout, self.transition
+        inputs = {"observations": transition.observations, "mask": transition.mask}
+        made = {
+            "reals": rollout.now.reals,
+            "integers": rollout.now.integers,
+            "entropy": rollout.entropy,
+        }
+        episode = {"reached": transition.next_observations, "underway": rollout.underway}
         return {"waiting": self.waiting, **inputs, **made, **episode}
 
     def _active(self, active: Any) -> Array:
         raise TypeError("active is for a population, but this agent was made without learners=")
 
     def _best_actions(self) -> Array:
-        self.track.encode()
-        self.track.read()
-        mask = self.exchange.mask.T if self.exchange.masked else None
-        best: Array = kernels.log_softmax(self.track.now.logits.T, mask=mask).argmax(axis=1)
+        self.rollout.encode()
+        self.rollout.read()
+        mask = self.transition.mask.T if self.transition.masked else None
+        best: Array = kernels.log_softmax(self.rollout.now.logits.T, mask=mask).argmax(axis=1)
         return best
 
 
-class SingleDesk(Desk):
+class SingleDecision(PendingDecision):
     """Plain values. Memory views write them several times faster than array indexing does."""
 
-    def __init__(self, track: Track) -> None:
-        super().__init__(track)
-        exchange = self.exchange
-        self._observation: Any = exchange.observations[:, 0]
-        self._reached: Any = exchange.reached[:, 0]
-        self._state, self._reached_state = self._observation.data, self._reached.data
+    def __init__(self, rollout: RolloutState) -> None:
+        super().__init__(rollout)
+        transition = self.transition
+        self._observation: Any = transition.observations[:, 0]
+        self._next_observations: Any = transition.next_observations[:, 0]
+        self._state, self._next_state = self._observation.data, self._next_observations.data
         self._states = self.layout.plain_states
-        self._action = exchange.actions.data
-        self._reward: Any = exchange.rewards.data
-        self._terminated = exchange.terminated.data
-        self._truncated = exchange.truncated.data
-        self._discount = track.discounts.data
-        self._elapsed: Any = track.elapsed.data
+        self._action = transition.actions.data
+        self._reward: Any = transition.rewards.data
+        self._terminated = transition.terminated.data
+        self._truncated = transition.truncated.data
+        self._discount = rollout.discounts.data
+        self._elapsed: Any = rollout.elapsed.data
         self._gamma = self.gamma.data
         self._waiting = self.waiting.data
-        self._diverged = track.population.weights.diverged.data
+        self._diverged = rollout.population.weights.diverged.data
 
     def act(self, observation: Any, mask: Any, active: Any, greedy: bool) -> int:
         plain = type(observation) is int and observation in self._states
@@ -100,9 +105,9 @@ class SingleDesk(Desk):
         if active is not None:
             self._active(active)
         if mask is not None or self.layout.mask_part is not None:
-            mask = self.layout.legal(vector, mask, (len(self.exchange.mask),))
-            self.exchange.mask[:, 0] = mask
-        self.exchange.masked = mask is not None
+            mask = self.layout.legal(vector, mask, (len(self.transition.mask),))
+            self.transition.mask[:, 0] = mask
+        self.transition.masked = mask is not None
         self._waiting[0] = IDLE
         if plain:
             self._state[0] = vector
@@ -111,7 +116,7 @@ class SingleDesk(Desk):
         if greedy:
             self._waiting[0] = GREEDY
             return int(self._best_actions()[0])
-        if self.track.decide():
+        if self.rollout.decide():
             _refuse_diverged()
         self._waiting[0] = SAMPLED
         return self._action[0]
@@ -140,12 +145,12 @@ class SingleDesk(Desk):
         if active is not None:
             self._active(active)
         if type(observation) is int and observation in self._states:
-            self._reached_state[0] = observation
+            self._next_state[0] = observation
         elif observation is not None or not terminated:
-            self._reached[...] = self.layout.vector(observation, "next_observation")
+            self._next_observations[...] = self.layout.vector(observation, "next_observation")
         if frozen or waiting == GREEDY:
             self._waiting[0] = IDLE
-            self.track.abandon(self.exchange.active)
+            self.rollout.abandon(self.transition.active)
             return
         self._reward[0] = reward
         self._terminated[0] = terminated
@@ -153,8 +158,8 @@ class SingleDesk(Desk):
         self._elapsed[0] = elapsed
         self._discount[0] = self._gamma[0] if elapsed == 1.0 else self._gamma[0] ** elapsed
         if stale:
-            self.track.resume()
-        self.track.learn(EVENTS[terminated][truncated])
+            self.rollout.resume()
+        self.rollout.learn(EVENTS[terminated][truncated])
         self._waiting[0] = IDLE
         if self._diverged[0]:
             _refuse_diverged()
@@ -167,13 +172,13 @@ def _refuse_diverged() -> None:
     )
 
 
-class PopulationDesk(Desk):
+class PopulationDecision(PendingDecision):
     """Arrays whose first axis is the learner. Entries of learners not ``active`` are ignored."""
 
-    def __init__(self, track: Track) -> None:
-        super().__init__(track)
-        self._shape = (track.batch.samples,)
-        self.exchange.mask[:] = True
+    def __init__(self, rollout: RolloutState) -> None:
+        super().__init__(rollout)
+        self._shape = (rollout.batch.samples,)
+        self.transition.mask[:] = True
 
     def _active(self, active: Any) -> Array:
         if active is None:
@@ -196,21 +201,21 @@ class PopulationDesk(Desk):
         return checks.flags(name, self._column(name, values)) & active
 
     def act(self, observation: Any, mask: Any, active: Any, greedy: bool) -> Array:
-        exchange = self.exchange
+        transition = self.transition
         active = self._active(active)
         vectors = self.layout.vectors(observation, self._shape, "observation", active)
-        mask = self.layout.legal(vectors, mask, exchange.mask.T.shape, active)
+        mask = self.layout.legal(vectors, mask, transition.mask.T.shape, active)
         if mask is not None:
             mask = mask.T
-            exchange.masked = True
-        if exchange.masked:
-            np.copyto(exchange.mask, True if mask is None else mask, where=active)
-        np.copyto(exchange.observations, vectors.T, where=active)
-        exchange.active[:] = active
+            transition.masked = True
+        if transition.masked:
+            np.copyto(transition.mask, True if mask is None else mask, where=active)
+        np.copyto(transition.observations, vectors.T, where=active)
+        transition.active[:] = active
         self.waiting[active] = IDLE
         if not greedy:
-            self.track.decide()
-        actions = self._best_actions() if greedy else exchange.actions
+            self.rollout.decide()
+        actions = self._best_actions() if greedy else transition.actions
         self.waiting[active] = GREEDY if greedy else SAMPLED
         return np.where(active, actions, 0).astype(np.int64)
 
@@ -225,23 +230,23 @@ class PopulationDesk(Desk):
         frozen: bool,
         stale: bool,
     ) -> None:
-        exchange = self.exchange
+        transition = self.transition
         active = self._active(active)
         if (idle := active & (self.waiting == IDLE)).any():
             raise RuntimeError(f"{NO_ACTION} (learner {idle.argmax()})")
-        exchange.rewards[:] = self._each("reward", reward, active)
-        exchange.terminated[:] = terminated = self._flags("terminated", terminated, active)
-        exchange.truncated[:] = truncated = self._flags("truncated", truncated, active)
-        self.track.elapsed[:] = np.where(active, self._each("elapsed", elapsed, active, 0), 1)
-        self.track.discounts[:] = self._discounts(self.track.elapsed)
+        transition.rewards[:] = self._each("reward", reward, active)
+        transition.terminated[:] = terminated = self._flags("terminated", terminated, active)
+        transition.truncated[:] = truncated = self._flags("truncated", truncated, active)
+        self.rollout.elapsed[:] = np.where(active, self._each("elapsed", elapsed, active, 0), 1)
+        self.rollout.discounts[:] = self._discounts(self.rollout.elapsed)
         if observation is not None or (active & ~terminated).any():
             vectors = self.layout.vectors(observation, self._shape, "next_observation", active)
-            np.copyto(exchange.reached, vectors.T, where=active)
-        exchange.active[:] = learning = active & (self.waiting == SAMPLED) & (not frozen)
-        self.track.abandon(active & ~learning)
+            np.copyto(transition.next_observations, vectors.T, where=active)
+        transition.active[:] = learning = active & (self.waiting == SAMPLED) & (not frozen)
+        self.rollout.abandon(active & ~learning)
         if stale:
-            self.track.resume()
-        self.track.learn(events_in(terminated & learning, truncated & learning))
+            self.rollout.resume()
+        self.rollout.learn(events_in(terminated & learning, truncated & learning))
         self.waiting[active] = IDLE
 
     def _discounts(self, elapsed: Array) -> Array:

@@ -1,0 +1,1 @@
+"""Buffers, random streams, and the recording and binding of an algorithm's operations."""

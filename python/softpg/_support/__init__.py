@@ -1,0 +1,1 @@
+"""What any program needs: checks, files, memory, progress bars and optional packages."""
