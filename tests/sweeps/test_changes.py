@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import threading
+import time
 import uuid
 from pathlib import Path
 
@@ -35,7 +36,7 @@ class Late(gymnasium.Env):
 """
 READ = "def __init__(self): self.pay = pathlib.Path('pay.txt').read_text()"
 EDITS = {
-    "dict": ("PAY = dict(x=#)", "", "PAY['x']", "PAY is not"),
+    "dict": ("PAY = dict(x=#)", "", "PAY['x']", r"PAY\['x'\] is not"),
     "list in a comprehension": ("PAY = [#]", "", "sum(PAY[i] for i in [0])", "PAY is not"),
     "frame": ("PAY = pandas.read_csv('pay.txt', header=None)", "", "PAY.iloc[0, 0]", "PAY is not"),
     "static": ("", "@staticmethod\n    def pay(): return #", "self.pay()", "code of .*Late.pay"),
@@ -43,6 +44,8 @@ EDITS = {
     "attribute": ("", "pay = {0: #}", "self.pay[0]", "Late.pay is not"),
     "cached": ("@functools.cache\ndef pay(): return #", "", "pay()", "code of .*pay"),
     "file": ("", READ, "self.pay", "the file pay.txt"),
+    "late file": ("", "", "pathlib.Path('pay.txt').read_text()", "the file pay.txt"),
+    "late import": ("", "", "__import__('HELPER').PAY", "the file helper"),
     "module": ("import HELPER", "", "getattr(HELPER, 'P' + 'AY')", "the module helper"),
 }
 
@@ -59,6 +62,8 @@ class Project:
         (self.path / f"{self.name}.py").write_text(source.replace("HELPER", self.helper))
         (self.path / f"{self.helper}.py").write_text(f"PAY = {pay}")
         (self.path / "pay.txt").write_text(str(pay))
+        for file in self.path.glob("*.*"):  # As if saved a moment ago, and not during a run.
+            os.utime(file, (time.time() - 1,) * 2)
 
     def load(self):
         sys.modules.pop(self.name, None), sys.modules.pop(self.helper, None)
@@ -101,6 +106,17 @@ def test_comments_docstrings_and_a_main_block_are_no_change(project):
     project.sweep(1)
     project.write("\n\n", '"""Pays late."""', more="# A note.\nif __name__ == '__main__': pass")
     assert project.sweep(2) == [1, 1]
+
+
+def test_a_project_may_move(project, monkeypatch):
+    project.write("HERE = pathlib.Path(__file__).parent", "", "(HERE / 'pay.txt').read_text()")
+    project.sweep(1)
+    moved = shutil.copytree(project.path, project.path.with_name(f"{project.path.name} moved"))
+    monkeypatch.chdir(moved), monkeypatch.syspath_prepend(moved)
+    assert project.sweep(2) == [1, 1]
+    (moved / "pay.txt").write_text("2")
+    with pytest.raises(ValueError, match=r"the file pay\.txt"):
+        project.sweep(3)
 
 
 def test_a_global_that_the_runs_change_is_no_setting(project):
@@ -199,7 +215,7 @@ def test_an_object_among_the_options(project, first, second):
         pg.sweep("ActorCritic", Holder, env_params={"data": data}, seeds=1, steps=5, out="out")
 
     sweep(first), sweep(first)
-    with pytest.raises(ValueError, match=r"env_params\.data is not as it was"):
+    with pytest.raises(ValueError, match=r"env_params\.data\S* is not as it was"):
         sweep(second)
 
 

@@ -65,6 +65,25 @@ def test_shared_generators_give_distinct_runs_that_follow_from_their_seeds(pay):
         assert list(sweep(pay, executor=threads)) == list(alone)
 
 
+class Countdown(Paying):
+    """It keeps its episode in an object that every copy is given."""
+
+    def reset(self, *, seed=None, options=None):
+        self.pay["left"] = 10
+        return 0, {}
+
+    def step(self, action):
+        self.pay["left"] -= 1
+        return 0, 1.0, self.pay["left"] <= 0, False, {}
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_runs_that_change_a_shared_object_do_not_step_together(workers):
+    pg.set_num_threads(workers)
+    request = {"env_params": {"pay": {"left": 10}}, "seeds": 6, "steps": 100, "bins": 1}
+    assert (pg.sweep("ActorCritic", Countdown, **request)["episode_return"] == 10).all()
+
+
 def test_a_script_with_threads_jax_and_its_own_id_runs_in_fresh_processes(python):
     script = """
 import functools, os, warnings, gymnasium, jax, numba, softpg as pg

@@ -69,7 +69,10 @@ class Recipe:
                 raise TypeError(f"env must return a VectorEnv of {num_envs} copies, got {vector!r}")
             return VectorSource(vector)
         envs = [self._env(**self._options) for _ in range(num_envs)]
-        if not isinstance(envs[0], gymnasium.Env) or len(set(map(id, envs))) < num_envs:
+        if (
+            not isinstance(envs[0], gymnasium.Env)
+            or len({id(x.unwrapped) for x in envs}) < num_envs
+        ):
             raise TypeError(
                 f"env must return a new Env at each call, got {envs[0]!r}. "
                 "To return a VectorEnv, give it a parameter num_envs"

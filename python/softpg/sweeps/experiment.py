@@ -87,7 +87,7 @@ class Experiment:
         checks.whole(name, apart, high=_MOST_GROUPS)
         self.groups = [self._tried(group) for group in self._groups()]
         is_native = all(group.recipe.task for group in self.groups)
-        self.runs_user_code = not is_native or bool(self.roots.keys() - {"env"})
+        self.runs_user_code = not is_native or bool(self.objects - {"env"})
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: item for key, item in vars(self).items() if key != "user_code"}
@@ -223,12 +223,17 @@ class Experiment:
 
     @property
     def roots(self) -> dict[str, Any]:
-        """The arguments that plain values cannot describe, by name."""
+        """The arguments that may lead to the user's code and data, by name."""
         agent = None if self.agent in AGENTS.values() else self.agent
         found = {"agent": agent, "env": self.groups[0].recipe.identity}
         for name in ("params", "env_params", "grid"):
             found |= {f"{name}.{key}": item for key, item in getattr(self, name).items()}
-        return {name: item for name, item in found.items() if values.has_objects(item)}
+        return found
+
+    @property
+    def objects(self) -> set[str]:
+        """The names of the arguments that plain values cannot describe."""
+        return {name for name, item in self.roots.items() if values.has_objects(item)}
 
     @functools.cached_property
     def user_code(self) -> UserCode:
@@ -247,7 +252,7 @@ class Experiment:
         from softpg.sweeps import fingerprints
 
         grid = [
-            [key, [values.to_plain(item, fingerprints.of_value) for item in items]]
+            [key, [values.to_plain(item, fingerprints.of_grid_value) for item in items]]
             for key, items in self.grid.items()
         ]
         for key, plains in grid:

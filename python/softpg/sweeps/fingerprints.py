@@ -2,11 +2,13 @@
 
 import ast
 import dis
+import functools
 import hashlib
+import os
 import re
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from softpg.sweeps import user_code
 from softpg.sweeps.user_code import UserCode
 
 _MOST_BYTES = 2**28  # Of a data file. Beyond that, only its size counts.
+_MOST_KEYS = 100
 
 
 class _Hasher(NumpyHasher):  # type: ignore[misc]
@@ -40,6 +43,10 @@ def _stand_in(item: Any) -> Any:
     if isinstance(item, types.CodeType):
         steps = dis.get_instructions(item)
         return [item.co_varnames, [(x.opname, x.argval) for x in steps if x.opname != "NOP"]]
+    if isinstance(item, Path) or (type(item) is str and item[:1] == "/" and os.path.exists(item)):
+        return [
+            "a folder" if os.path.isdir(item) else os.path.basename(item)
+        ]  # A project may move.
     if isinstance(item, set | frozenset):
         return sorted(re.sub(r" at 0x\w+", "", repr(member)) for member in item)
     if isinstance(item, gymnasium.Space) and not user_code.is_users_module(item.__module__):
@@ -59,17 +66,31 @@ def of_value(value: Any) -> str:
         return type(value).__name__
 
 
+def of_grid_value(value: Any) -> str:
+    """There two paths are two settings, whatever they lead to."""
+    return of_value(str(value).encode() if isinstance(value, Path) else value)
+
+
 def of_code(code: UserCode) -> dict[str, str]:
     """The loaded functions, whatever their files hold now. Bytecode depends on Python's version."""
     return {x: of_value(part.value) for x, part in code.parts.items() if _is_code(part.value)}
 
 
-def of_data(code: UserCode) -> dict[str, str]:
+def of_data(code: UserCode, plain: Container[str] = ()) -> dict[str, str]:
+    """Less the ``plain`` arguments, which a plan describes."""
     return {
-        label: of_value(part.value)
+        name: of_value(value)
         for label, part in code.parts.items()
-        if not (_is_code(part.value) or label.startswith("grid."))  # A grid may change.
+        if not (_is_code(part.value) or label.startswith("grid.") or label in plain)
+        for name, value in _entries(label, part.value).items()
     }
+
+
+def _entries(label: str, value: Any) -> dict[str, Any]:
+    """A table of settings goes key by key, so that a message can name the key."""
+    if type(value) is dict and len(value) <= _MOST_KEYS and all(type(x) is str for x in value):
+        return {label: sorted(value)} | {f"{label}[{key!r}]": x for key, x in value.items()}
+    return {label: value}
 
 
 def _is_code(value: Any) -> bool:
@@ -77,16 +98,16 @@ def _is_code(value: Any) -> bool:
 
 
 def of_modules(names: Iterable[str]) -> dict[str, str]:
-    """Their source files, less comments, docstrings, layout and what only a script would run."""
-    files = {name: Path(vars(sys.modules[name])["__file__"]) for name in names}
-    return {f"the module {x}": _of_source(file) for x, file in files.items() if file.is_file()}
+    """Their source files. Of those, a hash leaves out comments, docstrings and a main block."""
+    files = {name: user_code.file_of(name) for name in names}
+    return {f"the module {x}": of_file(file) for x, file in files.items() if file.is_file()}
 
 
 def _of_source(file: Path) -> str:
     try:
         tree = ast.parse(file.read_bytes())
     except SyntaxError:  # An edit is under way.
-        return of_file(file)
+        return _of_bytes(file)
     for node in ast.walk(tree):
         if isinstance(body := getattr(node, "body", None), list):
             body[:] = [statement for statement in body if not _is_inert(statement)]
@@ -100,5 +121,15 @@ def _is_inert(statement: ast.stmt) -> bool:
 
 
 def of_file(file: Path) -> str:
+    status = file.stat()
+    return _of_file(file, status.st_mtime_ns, status.st_size)
+
+
+@functools.lru_cache(1024)
+def _of_file(file: Path, *version: int) -> str:
+    return _of_source(file) if file.suffix == ".py" else _of_bytes(file)
+
+
+def _of_bytes(file: Path) -> str:
     with file.open("rb") as stream:
         return f"{file.stat().st_size} {hashlib.sha1(stream.read(_MOST_BYTES)).hexdigest()[:16]}"

@@ -44,6 +44,7 @@ class Folder:
         self.path = Path(path).expanduser().absolute()
         self._blocks = self.path / "blocks"
         self.checkpoints = Checkpoints(self.path)
+        self._noted: dict[str, str] = {}
 
     def plans(self) -> list[Plan]:
         return [_read_plan(path) for path in sorted(self.path.glob("plan-*.json"))]
@@ -124,6 +125,19 @@ class Folder:
 
     def checkpoint(self, block: Block, state: dict[str, Array], /) -> None:
         self.checkpoints.write(block_files.header_of(self._plan, block.learners), state)
+
+    def note_files(self, hashes: dict[str, str], /) -> None:
+        """Keeps the hashes of files that runs have read, by their paths from here."""
+        found = {os.path.relpath(path, self.path): text for path, text in hashes.items()}
+        if new := dict(found.items() - self._noted.items()):
+            self._noted |= new
+            self.write_record("files", {"format": block_files.FORMAT, "files": new})
+
+    def write_record(self, kind: str, record: dict[str, Any]) -> Path:
+        path = self.path / f"{kind}-{values.digest(record)}.json"
+        with files.atomically(path) as temporary:
+            temporary.write_text(json.dumps(record))
+        return path
 
     def checkpointed(self, plan: Plan) -> Iterator[tuple[block_files.Header, Array]]:
         """Each checkpoint, with its learners' numbers in the plan. It removes the spent ones."""

@@ -1,6 +1,7 @@
 """What became of a task, in a form that can pass between processes."""
 
 import contextlib
+import math
 import pickle
 import traceback
 from typing import Any, NamedTuple
@@ -10,10 +11,11 @@ import numpy as np
 
 from softpg._engine.buffers import Array
 from softpg.rollout.endings import RunawayEpisodeError
+from softpg.sweeps import reads
 from softpg.sweeps.blocks import Block, Results, first_rows
 from softpg.sweeps.experiment import Experiment
-from softpg.sweeps.generators import SharedDrawError
 from softpg.sweeps.runs import Monitor, State, Task, run_block
+from softpg.sweeps.shared_state import SharedStateError
 
 
 class Failure:
@@ -52,6 +54,8 @@ class Outcome(NamedTuple):
     state: State | None = None
     """The checkpoint at which the task stopped."""
     needs_seeding: bool = False
+    files: dict[str, str] | None = None
+    """The hashes of the user's files that were read, by path."""
 
 
 class _Interruption(BaseException):
@@ -64,13 +68,23 @@ def pause(block: Block, state: State) -> None:
 
 
 def attempt(experiment: Experiment, task: Task, out: Results, monitor: Monitor) -> Outcome:
+    if not (experiment.runs_user_code and monitor.seconds < math.inf):
+        return _attempt(experiment, task, out, monitor)
+    from softpg.sweeps import fingerprints
+
+    with reads.noted() as files:
+        outcome = _attempt(experiment, task, out, monitor)
+    return outcome._replace(files={str(file): fingerprints.of_file(file) for file in files})
+
+
+def _attempt(experiment: Experiment, task: Task, out: Results, monitor: Monitor) -> Outcome:
     try:
         run_block(experiment, task, out, _guarded(monitor))
     except _Interruption as interruption:
         if isinstance(interruption.args[0], Outcome):
             return interruption.args[0]
         raise interruption.args[0] from None
-    except SharedDrawError:
+    except SharedStateError:
         return Outcome(needs_seeding=True)
     except KeyboardInterrupt:
         raise

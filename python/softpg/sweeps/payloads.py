@@ -98,7 +98,7 @@ def _values(parts: list[Part]) -> dict[tuple[bytes, str], bytes]:
     return _each_pickled(
         {
             (_dumps(owner), name): value
-            for value, owner, name in parts
+            for value, owner, name, _ in parts
             if _is_imported(owner) and not _is_defined_as(value, name)
         }
     )

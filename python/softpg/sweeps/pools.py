@@ -29,6 +29,8 @@ class Sink(Protocol):
 
     def checkpoint(self, block: Block, state: State, /) -> None: ...
 
+    def note_files(self, hashes: dict[str, str], /) -> None: ...
+
 
 class Pool(abc.ABC):
     workers = 1
@@ -88,7 +90,7 @@ def attempt_and_store(
     if outcome.results is None or outcome.failure is not None or monitor.accept is None:
         return outcome
     monitor.accept(task.block, outcome.results)
-    return Outcome()
+    return outcome._replace(results=None)
 
 
 def become_worker(parent: int) -> None:

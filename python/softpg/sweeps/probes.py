@@ -1,18 +1,14 @@
 """Short runs whose results a folder keeps. If a replay gives others, something has changed."""
 
-import contextlib
-import os
-import sys
+import collections
 import time
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from softpg._engine.buffers import Array
 from softpg.rollout.loop import Budget
-from softpg.sweeps import blocks, fingerprints, user_code
+from softpg.sweeps import blocks, fingerprints, reads, user_code
 from softpg.sweeps.experiment import Experiment
 from softpg.sweeps.runs import Monitor, Task, run_block
 
@@ -37,7 +33,7 @@ class Findings(NamedTuple):
     changed: list[Probe]
     """The stored ones that now give other results."""
     files: dict[str, str]
-    """The hashes of the data files and modules that were read on the way."""
+    """The hashes of the files that were read on the way, by name: shards may differ in paths."""
     volatile: list[str]
     """The globals that change as the code runs, and so are no settings."""
 
@@ -45,11 +41,14 @@ class Findings(NamedTuple):
 def examine(experiment: Experiment, stored: list[Probe], settings: list[Any]) -> Findings:
     """Replays the stored probes, and makes one for each of the new settings."""
     before = fingerprints.of_data(experiment.user_code)
-    with _reads() as files:
+    with reads.noted() as files:
         changed = [probe for probe in stored if _has_changed(experiment, probe)]
         probes = [probe for setting in settings if (probe := _make(experiment, setting))]
     after = fingerprints.of_data(user_code.UserCode(experiment.roots))
-    return Findings(probes, changed, files, [x for x in before if after.get(x) != before[x]])
+    hashes: dict[str, str] = collections.defaultdict(str)
+    for file in files:
+        hashes[f"the file {file.name}"] += fingerprints.of_file(file)
+    return Findings(probes, changed, dict(hashes), [x for x in before if after.get(x) != before[x]])
 
 
 def _curves(experiment: Experiment, probe: Probe, bins: int) -> Array | None:
@@ -91,47 +90,3 @@ def _has_changed(experiment: Experiment, probe: Probe) -> bool:
     if _same(first, probe.curves):
         return False
     return all(_same(first, _curves(experiment, probe, bins)) for _ in range(_REPLAYS))
-
-
-_events: list[tuple[str, Any]] | None = None
-_is_hooked = False
-
-
-def _hook(event: str, arguments: Any) -> None:
-    if _events is not None and event in ("open", "import"):
-        _events.append((event, arguments))
-
-
-@contextlib.contextmanager
-def _reads() -> Iterator[dict[str, str]]:
-    """Yields a table that ends up with the user's files that were read, but not written."""
-    global _events, _is_hooked
-    if not _is_hooked:
-        sys.addaudithook(_hook)  # It cannot be removed.
-    found: dict[str, str] = {}
-    events: list[tuple[str, Any]] = []
-    _events, _is_hooked = events, True
-    try:
-        yield found
-    finally:
-        _events = None
-    imported = {arguments[0] for event, arguments in events if event == "import"}
-    modules = filter(user_code.is_users_module, imported & sys.modules.keys())
-    found |= fingerprints.of_modules(modules) | _of_data_files(events)
-
-
-def _of_data_files(events: list[tuple[str, Any]]) -> dict[str, str]:
-    """By name alone, as shards may see one file under different paths."""
-    opened = [
-        (Path(os.fsdecode(arguments[0])).absolute(), arguments[2] & os.O_ACCMODE)
-        for event, arguments in events
-        if event == "open" and not isinstance(arguments[0], int)
-    ]
-    written = {path for path, mode in opened if mode != os.O_RDONLY}
-    hashes: dict[str, str] = {}
-    for path in sorted({path for path, _ in opened} - written):
-        is_data = path.suffix not in (".py", ".pyc") and user_code.is_users_file(str(path))
-        if is_data and path.parts[1:2] not in [("proc",), ("sys",), ("etc",)] and path.is_file():
-            name = f"the file {path.name}"
-            hashes[name] = hashes.get(name, "") + fingerprints.of_file(path)
-    return hashes

@@ -2,13 +2,13 @@
 
 import concurrent.futures
 import json
+import os
 import platform
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from softpg._support import files
 from softpg._support.version import made_by
 from softpg.rollout.loop import Budget
 from softpg.sweeps import block_files, fingerprints, probes, values
@@ -29,25 +29,26 @@ def verify(
 ) -> Record | None:
     """Refuses a change. Returns what the folder should keep besides, if anything."""
     code, stored = experiment.user_code, _current_records(folder)
+    plain = experiment.roots.keys() - experiment.objects
     record: Record = {
         "format": block_files.FORMAT,
         "python": ".".join(platform.python_version_tuple()[:2]),
         "instruction_set": made_by()["instruction_set"],
         "code": fingerprints.of_code(code),
-        "data": fingerprints.of_data(code) | fingerprints.of_modules(code.modules),
+        "data": fingerprints.of_data(code, plain) | fingerprints.of_modules(code.modules),
     }
     known = _usable_probes(folder, experiment, stored, record)
     findings = _examine(experiment, pool, known, [] if accept_changes else known)
     record["data"] |= findings.files
     record |= {"volatile": findings.volatile, "probes": findings.probes, "replaces": []}
-    changes = _changes(stored, record, findings)
+    changes = _changes(folder, stored, record, findings)
     if changes and not accept_changes:
         raise ValueError(
             f"{folder.path} holds a different experiment: {changes}. Choose another folder or, to "
             "keep its runs and add to them all the same, pass accept_changes=True (--accept-changes)"
         )
     if changes:
-        return record | {"replaces": sorted(stored)}
+        return record | {"replaces": sorted(stored), "accepted": True}
     is_new = any(record[x].keys() - _names(stored, x) for x in ("code", "data"))
     return record if is_new or {str(x.setting) for x in findings.probes} - _probed(known) else None
 
@@ -61,12 +62,28 @@ def _probed(known: list[Probe]) -> set[str]:
 
 
 def keep(folder: Folder, record: Record) -> Path:
-    if record["replaces"]:
+    if record.get("accepted"):
         folder.checkpoints.clear()  # No run is made of two versions of the code.
-    path = folder.path / f"code-{values.digest(record)}.json"
-    with files.atomically(path) as temporary:
-        temporary.write_text(json.dumps(record))
-    return path
+        _accept_files(folder)
+    return folder.write_record("code", record)
+
+
+def _changed_files(folder: Folder) -> dict[Path, list[str]]:
+    """By record, the files that stored runs read, and that are now different."""
+    changed: dict[Path, list[str]] = {}
+    for path in folder.path.glob("files-*.json") if folder.block_paths() else ():
+        for name, digest in _read(path)["files"].items():
+            file = Path(os.path.normpath(folder.path / name))
+            if file.is_file() and fingerprints.of_file(file) != digest:
+                changed.setdefault(path, []).append(str(file))
+    return changed
+
+
+def _accept_files(folder: Folder) -> None:
+    for path in _changed_files(folder):
+        files = [Path(os.path.normpath(folder.path / name)) for name in _read(path)["files"]]
+        folder.note_files({str(x): fingerprints.of_file(x) for x in files if x.is_file()})
+        path.unlink(missing_ok=True)
 
 
 def _current_records(folder: Folder) -> dict[str, Record]:
@@ -78,7 +95,7 @@ def _current_records(folder: Folder) -> dict[str, Record]:
 def _read(path: Path) -> Record:
     try:
         record: Record = json.loads(path.read_bytes())
-        if path.stem != f"code-{values.digest(record)}":
+        if path.stem != f"{path.stem.partition('-')[0]}-{values.digest(record)}":
             raise ValueError("its name is not its checksum")
     except ValueError as error:
         raise ValueError(
@@ -130,7 +147,7 @@ def _examine(
         return nothing
 
 
-def _changes(stored: dict[str, Record], record: Record, findings: Findings) -> str:
+def _changes(folder: Folder, stored: dict[str, Record], record: Record, findings: Findings) -> str:
     volatile = {name for other in (record, *stored.values()) for name in other["volatile"]}
     names = dict.fromkeys(
         name
@@ -140,6 +157,8 @@ def _changes(stored: dict[str, Record], record: Record, findings: Findings) -> s
         for name, digest in record[kind].items()
         if other[kind].get(name, digest) != digest and name not in volatile
     )
+    files = (file for group in _changed_files(folder).values() for file in group)
+    names |= dict.fromkeys(f"the file {Path(file).name}" for file in files)
     changes = [f"{name} is not as it was" for name in list(names)[:_CHANGES_NAMED]]
     if findings.changed:
         setting = values.describe(findings.changed[0].setting | {"seed": findings.changed[0].seed})

@@ -52,6 +52,9 @@ class _InMemory:
     def checkpoint(self, block: Block, state: State, /) -> None:
         """Nothing here outlasts the process."""
 
+    def note_files(self, hashes: dict[str, str], /) -> None:
+        """Nor is anything compared later."""
+
     def dataset(self) -> "xarray.Dataset":
         arrays, shape = self._arrays, self._experiment.shape
         if not self._finished.all():

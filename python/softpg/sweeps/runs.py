@@ -14,7 +14,7 @@ from softpg.rollout import loop, packing
 from softpg.rollout.endings import RunawayEpisodeError
 from softpg.rollout.recorders import Curves
 from softpg.rollout.sources import NativeSource, Source
-from softpg.sweeps import generators
+from softpg.sweeps import shared_state
 from softpg.sweeps.blocks import SEEDS_PER_STREAM, Block, Results, buffers, first_rows, selected
 from softpg.sweeps.experiment import Experiment
 
@@ -29,7 +29,7 @@ class Task(NamedTuple):
     state: State | None = None
     """A checkpoint to go on from."""
     seeded: bool = False
-    """Whether it draws from shared generators. If so, it is one run, or one stream's."""
+    """Whether it changes what runs share, such as a generator. If so, it is one run, or one stream's."""
 
 
 class Monitor(NamedTuple):
@@ -42,11 +42,11 @@ class Monitor(NamedTuple):
     accept: Callable[[Block, Results], object] | None = None
     """Takes the runs of any other block that finish long before the rest."""
     seconds: float = math.inf
-    """Between calls of those two."""
+    """Between calls of those two. It is finite if the results go to a folder."""
 
 
 def run_block(experiment: Experiment, task: Task, out: Results, monitor: Monitor) -> None:
-    """Fills the first rows of ``out``. It raises SharedDrawError if the task should be seeded."""
+    """Fills the first rows of ``out``. It raises SharedStateError if the task should be seeded."""
     block, out = task.block, first_rows(out, task.block)
     cells, seeds = np.divmod(block.learners, len(experiment.seeds))
     seeds = experiment.seeds[seeds]
@@ -68,10 +68,11 @@ def _run(
         check = reseed = _nothing
         if task.seeded:
             own = experiment.user_code.generators
-            reseed = stack.enter_context(generators.seeded(own, int(seeds[0])))
+            reseed = stack.enter_context(shared_state.seeded(own, int(seeds[0])))
             monitor = Monitor(monitor.progress)  # No checkpoint holds those generators.
         elif experiment.runs_user_code:
-            check = stack.enter_context(generators.watched(experiment.user_code.generators))
+            code = experiment.user_code
+            check = stack.enter_context(shared_state.watched(code.generators, code.state))
         source = experiment.groups[task.block.group].recipe.open(len(seeds))
         stack.callback(source.close)
         reseed()  # A constructor may have given them a fixed seed.

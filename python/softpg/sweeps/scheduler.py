@@ -62,6 +62,8 @@ class Scheduler:
 
     def _settle(self, task: Task, outcome: Outcome) -> None:
         block = task.block
+        if outcome.files and (outcome.failure is None or outcome.results is not None):
+            self._sink.note_files(outcome.files)
         if outcome.state is not None:
             self._sink.checkpoint(block, outcome.state)
             self._again.appendleft(task._replace(state=outcome.state))

@@ -11,6 +11,7 @@ import site
 import sys
 import sysconfig
 import types
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from typing import Any, NamedTuple
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from softpg.sweeps import generators
+from softpg.sweeps import shared_state
 
 
 class Part(NamedTuple):
@@ -26,6 +27,8 @@ class Part(NamedTuple):
     owner: Any = None
     """The module or class that holds the value, if any."""
     name: str = ""
+    scope: Mapping[str, Any] | None = None
+    """Where the name is bound, which for a script that was sent to a worker is no module."""
 
 
 @functools.cache
@@ -45,6 +48,10 @@ def is_users_module(name: object) -> bool:
         return isinstance(name, str)
     file = vars(sys.modules[str(name)]).get("__file__")
     return isinstance(file, str) and file.endswith(".py") and is_users_file(file)
+
+
+def file_of(module: str) -> Path:
+    return Path(vars(sys.modules[module])["__file__"])
 
 
 def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -67,7 +74,7 @@ def contents(item: Any) -> Any:
         return [getattr(item, "func", None) or item.__wrapped__]  # type: ignore[union-attr]
     if isinstance(item, EnvSpec):
         return [maker_of(item), item.kwargs, item.max_episode_steps, item.additional_wrappers]
-    if generators.is_generator(item):
+    if shared_state.is_generator(item):
         return [type(item).__name__]
     wrapped = getattr(item, "__dict__", {}).get("__wrapped__") if callable(item) else None
     return None if wrapped is None else [wrapped]  # Such as a cached or compiled function.
@@ -88,23 +95,15 @@ def maker_of(spec: EnvSpec) -> Any:
     return maker
 
 
-class UserCode(pickle.Pickler):
-    """Each function, global and class attribute of the user's that some named values reach."""
+class _Traversal(pickle.Pickler):
+    """Goes through any object, and keeps only a checksum."""
 
-    def __init__(self, roots: Mapping[str, Any]) -> None:
-        discard: Any = types.SimpleNamespace(write=len)
-        super().__init__(discard, 5, buffer_callback=lambda _: False)
-        self.parts: dict[str, Part] = {}
-        """By a name for messages. A function's value is its code."""
-        self.modules: dict[str, types.ModuleType] = {}
-        self.generators: dict[str, Any] = {}
-        self._waiting: list[str] = []
-        for label, value in roots.items():
-            self._add(label, Part(value))
-        for label in self._waiting:  # It grows on the way.
-            self._label = label
-            with contextlib.suppress(Exception):  # Such as a structure too deep for pickle.
-                self.dump(self.parts[self._label].value)
+    def __init__(self) -> None:
+        self.checksum = 0
+        super().__init__(self, 5, buffer_callback=lambda buffer: self.write(buffer.raw()))
+
+    def write(self, data: Any) -> None:
+        self.checksum = zlib.crc32(data, self.checksum)
 
     def reducer_override(self, item: Any) -> Any:
         if item is int:
@@ -119,6 +118,35 @@ class UserCode(pickle.Pickler):
         return (int, ()) if isinstance(reduced, str) else reduced
 
     def _visit(self, item: Any) -> None:
+        pass
+
+
+class UserCode(_Traversal):
+    """Each function, global and class attribute of the user's that some named values reach."""
+
+    def __init__(self, roots: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.parts: dict[str, Part] = {}
+        """By a name for messages. A function's value is its code."""
+        self.modules: dict[str, types.ModuleType] = {}
+        self.generators: dict[str, Any] = {}
+        self._waiting: list[str] = []
+        for label, value in roots.items():
+            self._add(label, Part(value))
+        for label in self._waiting:  # It grows on the way.
+            self._label = label
+            with contextlib.suppress(Exception):  # Such as a structure too deep for pickle.
+                self.dump(self.parts[self._label].value)
+
+    def state(self) -> int:
+        """A number that changes when code in this process changes any of the parts."""
+        traversal = _Traversal()
+        for value, _, name, scope in self.parts.values():
+            with contextlib.suppress(Exception):
+                traversal.dump(value if scope is None else scope.get(name))
+        return traversal.checksum
+
+    def _visit(self, item: Any) -> None:
         if isinstance(item, types.FunctionType):
             if is_users_module(item.__globals__.get("__name__", "__main__")):
                 self._add_function(item)
@@ -127,7 +155,7 @@ class UserCode(pickle.Pickler):
                 self._add_class(item)
         elif isinstance(item, types.ModuleType):
             self._add_module(item.__name__)
-        elif generators.is_generator(item):
+        elif shared_state.is_generator(item):
             self.generators[_unused(self._label, self.generators)] = item
 
     def _add(self, label: str, part: Part) -> None:
@@ -157,7 +185,7 @@ class UserCode(pickle.Pickler):
         }
         self._add(f"the class {name}", Part([kind.__bases__, sorted(members)]))
         for key, value in members.items():
-            self._add(f"{name}.{key}", Part(value, kind, key))
+            self._add(f"{name}.{key}", Part(value, kind, key, vars(kind)))
 
     def _add_function(self, function: types.FunctionType) -> None:
         module, code = function.__globals__.get("__name__", "__main__"), function.__code__
@@ -181,7 +209,7 @@ class UserCode(pickle.Pickler):
         if isinstance(value, types.ModuleType):
             self._add_attributes(value, names)
         elif not name.startswith("__"):
-            self._add(_qualified(module, name), Part(value, self.modules.get(module), name))
+            self._add(_qualified(module, name), Part(value, self.modules.get(module), name, scope))
 
     def _add_attributes(self, module: types.ModuleType, names: Mapping[str, None]) -> None:
         """Any name in a function may be an attribute of a module that it uses."""

@@ -1,7 +1,7 @@
-"""Random generators that all runs in a process share: the global ones, and a user's own.
+"""What all runs in a process share: random generators, and the user's globals and options.
 
-Runs that step together would interleave their draws from these. So a block is watched, and if it
-draws from one, its runs are made one at a time, each from states that follow from its seed.
+Runs that step together would interleave their changes to these. So a block is watched, and if it
+changes one, its runs are made one at a time, with generators that follow from each one's seed.
 """
 
 import contextlib
@@ -9,18 +9,22 @@ import pickle
 import random
 import sys
 import threading
+import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+_EARLY_CHECKS = 3
+_CHECKING_SHARE = 0.02  # Of the time, after those.
+
 _turn = threading.Condition()  # Threads share the generators too.
 _watching = 0
 
 
-class SharedDrawError(Exception):
-    """A watched block has drawn from a shared generator."""
+class SharedStateError(Exception):
+    """A watched block has changed something that runs share."""
 
 
 def is_generator(item: object) -> bool:
@@ -77,23 +81,32 @@ def _mark(generator: Any) -> bytes | None:
 
 
 @contextlib.contextmanager
-def watched(own: Mapping[str, Any]) -> Iterator[Callable[[], None]]:
-    """Yields a check that raises SharedDrawError after a draw. It also runs at the end."""
+def watched(own: Mapping[str, Any], state: Callable[[], int]) -> Iterator[Callable[[], None]]:
+    """Yields a check that raises SharedStateError after a draw or a change of ``state``."""
     global _watching
+    due, calls = 0.0, 0
 
-    def marks() -> list[bytes]:
-        return list(filter(None, map(_mark, _shared(own).values())))
+    def marks() -> list[Any]:
+        return [state(), *filter(None, map(_mark, _shared(own).values()))]
 
     def check() -> None:
         if marks() != before:
-            raise SharedDrawError
+            raise SharedStateError
+
+    def check_now_and_then() -> None:
+        """The data may be large. The first few checks come a few steps apart, and all count."""
+        nonlocal due, calls
+        if (calls := calls + 1) <= _EARLY_CHECKS or time.monotonic() >= due:
+            started = time.monotonic()
+            check()
+            due = started + (time.monotonic() - started) / _CHECKING_SHARE
 
     with _turn:
         _watching += 1
     try:
         before = marks()
         try:
-            yield check
+            yield check_now_and_then
         except Exception:
             check()  # An error that follows from unseeded draws could not be repeated.
             raise
