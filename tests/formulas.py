@@ -17,7 +17,9 @@ def logit_gradient(logits, actions, advantages, estimator="reg", mask=None, temp
     centred = {"reg": 1, "alt": 0, "guarded": (advantages > 0) & (total >= -1e-4)}[estimator]
     taken = np.arange(logits.shape[-1]) == np.asarray(actions)[..., None]
     score = taken - np.asarray(centred)[..., None] * probs(logits, mask, temperature)
-    return advantages[..., None] * score / temperature
+    negligible = (taken * probs(logits, mask, temperature)).sum(axis=-1) < 1e-5
+    spared = (estimator == "guarded") & (advantages < 0) & negligible
+    return np.where(spared, 0, advantages)[..., None] * score / temperature
 
 
 def series(rewards, gammas, terminated, truncated, kept, next_values, values=None, lam=1.0):

@@ -20,6 +20,7 @@ void register_runtime(pybind11::module_& module) {
   });
   module.attr("VERSION") = SOFTPG_VERSION;
   module.attr("GUARD_TOLERANCE") = guard_tolerance;
+  module.attr("GUARD_FLOOR") = guard_floor;
   module.attr("MOST_DENSE_ACTIONS") = most_dense_actions;
   module.attr("has_openmp") = has_openmp();
   active_target();  // A wrong SOFTPG_ISA stops the import, rather than the first call.

@@ -70,6 +70,9 @@ struct Across {
     each([&](Size action) { result = select(is_taken(action, taken), logit(action), result); });
     return result;
   }
+  V stored_of(V taken) const {
+    return Across{lanes, rows, {out.data, out.stride, logits.count}, {}, {}}.logit_of(taken);
+  }
 
   template <class Body>
   void each(Body body) const {
@@ -121,6 +124,7 @@ struct Along {
   V logit_of(Size taken) const {
     return V(mask == nullptr || mask[taken] ? logits[taken] : -infinity<T>);
   }
+  V stored_of(Size taken) const { return V(out[taken]); }
 
   template <class Body>
   void each(Body body) const {

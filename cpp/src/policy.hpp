@@ -71,15 +71,50 @@ Vector<T> draw(const Across<T, L>& rows, Vector<T> uniform, Vector<T> total) {
   return chosen;
 }
 
-/// Where the guarded estimator takes REG's step: a positive advantage, and finite logits whose
-/// sum, before any mask, shows no optimism left to repay.
-template <class Layout, class T>
-Flags<T> guard_holds(const Layout& rows, Vector<T> advantage) {
-  const Vector<T> sum = rows.sum([&](auto place) {
+/// What the guard reads: the sum of the finite logits, before any mask.
+template <class Layout, class T = typename Layout::Number>
+Vector<T> sum_of_logits(const Layout& rows) {
+  return rows.sum([&](auto place) {
     const Vector<T> z = rows.unmasked(place);
     return Sums<T, 1>{zero_unless(is_finite(z), z)};
   })[0];
-  return (advantage > Vector<T>(0)) & (sum >= Vector<T>(T(-guard_tolerance)));
+}
+
+/// g = advantage * (e_A - pi) where `centred`, 0 where `spared`, and otherwise advantage * e_A.
+template <class Flag>
+struct Rule {
+  Flag centred;
+  Flag spared;
+};
+
+/// The estimators, for one sample or a vector of them. ALT is where neither flag is set.
+/// logit_sum() and taken_prob() are called only if the guard needs them.
+template <class Flag, class Number>
+[[gnu::always_inline]] inline Rule<Flag> estimator_rule(Flag is_reg, Flag is_guarded,
+                                                        Number advantage, auto logit_sum,
+                                                        auto taken_prob) {
+  using T = xsimd::scalar_type_t<Number>;
+  if constexpr (std::is_same_v<Flag, bool>) {
+    if (!is_guarded) return {is_reg, false};
+  } else if (!xsimd::any(is_guarded)) {
+    return {is_reg, Flag(false)};
+  }
+  const Flag gains = advantage > Number(0);
+  const Flag loses = advantage < Number(0);
+  const Flag repaid = logit_sum() >= Number(T(-guard_tolerance));
+  const Flag negligible = taken_prob() < Number(T(guard_floor));
+  return {Flag(is_reg | (is_guarded & gains & repaid)), Flag(is_guarded & loses & negligible)};
+}
+
+/// A product, so that an infinite advantage does not pass for a spared one.
+template <class T>
+Vector<T> unless_spared(Rule<Flags<T>> rule, Vector<T> advantage) {
+  return advantage * zero_unless(~rule.spared, Vector<T>(1));
+}
+
+/// With no branch, since the sign of an advantage cannot be predicted.
+inline double zero_unless(bool keep, double x) {
+  return __builtin_bit_cast(double, __builtin_bit_cast(Size, x) & -Size{keep});
 }
 
 /// Stores advantage * e_A - centring * weight(place).
@@ -97,12 +132,17 @@ template <class Layout, class T>
 void store_logit_gradient(const Layout& rows, const Experience<T>& seen,
                           Vector<T> inverse_temperature) {
   const Vector<T> advantage = rows.per_row(seen.advantages) * inverse_temperature;
-  const Flags<T> centred =
-      seen.estimator == Estimator::guarded
-          ? guard_holds(rows, seen.signs ? rows.per_row(seen.signs) : advantage)
-          : Flags<T>(seen.estimator == Estimator::reg);
+  const bool guarded = seen.estimator == Estimator::guarded;
+  // The exponentials may take the logits' place.
+  const Vector<T> logit_sum = guarded ? sum_of_logits(rows) : Vector<T>(0);
   const Vector<T> total = store_exponentials(rows, inverse_temperature);
-  store_gradient(rows, rows.taken(seen.actions), advantage, zero_unless(centred, advantage) / total,
+  const auto taken = rows.taken(seen.actions);
+  const auto rule = estimator_rule(
+      Flags<T>(seen.estimator == Estimator::reg), Flags<T>(guarded),
+      seen.signs ? rows.per_row(seen.signs) : advantage, [&] { return logit_sum; },
+      [&] { return rows.stored_of(taken) / total; });
+  store_gradient(rows, taken, unless_spared(rule, advantage),
+                 zero_unless(rule.centred, advantage) / total,
                  [&](auto place) { return rows.stored(place); });
 }
 

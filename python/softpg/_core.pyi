@@ -10,6 +10,7 @@ _Kernel: TypeAlias = Callable[[], int]
 VERSION: str
 C_FUNCTIONS: dict[str, int]
 MOST_DENSE_ACTIONS: int
+GUARD_FLOOR: float
 GUARD_TOLERANCE: float
 has_openmp: bool
 

@@ -3,7 +3,7 @@
 Throughout, π = softmax(logits / temperature) over the actions where ``mask`` is true, and the
 gradient for an action A with advantage δ is g = δ·(e_A - c·π) / temperature. It points uphill.
 ``estimator`` sets c: 1 for "reg", 0 for "alt", and for "guarded" 1 only if δ > 0 and the finite
-logits, before any mask, sum to at least 0.
+logits, before any mask, sum to at least 0. Under "guarded", g is 0 if δ < 0 and π(A) < 1e-5.
 """
 
 from typing import Any, TypeAlias

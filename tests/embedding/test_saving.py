@@ -104,11 +104,15 @@ def test_training_continues_bit_for_bit(tmp_path, kind, options):
 
 
 def test_a_users_functions_are_handed_back(tmp_path):
-    functions = {"estimator": lambda logits, probs, *_: probs, "features": lambda state: [state, 1]}
+    functions = {
+        "estimator": lambda logits, probs, *_: probs * [1, 0],
+        "features": lambda state: [state, 1],
+    }
     agent = pg.ActorCritic(
         3, 2, estimator=functions["estimator"], model=pg.Linear(functions["features"])
     )
     play(agent, 0, 5)
+    assert agent.probs(2)[0] > 0.5
     for name, function in functions.items():
         with pytest.raises(ValueError, match=r"Hand it back.*softpg.load\(path, \w+=...\)"):
             through_a_file(agent, tmp_path, **{name: function})

@@ -39,16 +39,23 @@ def test_alone_in_a_population_and_in_a_sweep(agent_type, env, options):
         assert_array_equal(pg.train(alone, env, steps=2100).returns, history.returns[index])
         assert_array_equal(alone.weights, population.weights[index])
         assert alone.weights.any()
-    swept = pg.sweep(agent_type, env, params=own, seeds=[3, 20], episodes=2)
-    assert_array_equal(swept["episode_return"].sel(seed=20), history.returns[20][:2])
+    episodes = len(history.returns[20])  # The first few come before any of PPO's updates.
+    swept = pg.sweep(agent_type, env, params=own, seeds=[3, 20], episodes=episodes, bins=episodes)
+    assert_array_equal(swept["episode_return"].sel(seed=20), history.returns[20])
+    # Where every episode lasts to the time limit, only the entropy shows what was learned.
+    by_itself = pg.sweep(agent_type, env, params=own, seeds=[20], episodes=episodes, bins=episodes)
+    assert_array_equal(swept["entropy"].sel(seed=20), by_itself["entropy"][0])
 
 
 @each_agent
 def test_any_thread_count(agent_type):
+    options = {"rollout_steps": 6, "epochs": 2, "minibatches": 2} if agent_type is pg.PPO else {}
+
     def weights(threads):
         pg.set_num_threads(threads)
-        agent = agent_type(*spaces_of("softpg/CartPole-v0"), learners=40_001, seed=0)
+        agent = agent_type(*spaces_of("softpg/CartPole-v0"), learners=40_001, seed=0, **options)
         pg.train(agent, "softpg/CartPole-v0", steps=14)
+        assert agent.weights.any(axis=(1, 2)).all()
         return agent.weights
 
     assert_array_equal(weights(1), weights(3))

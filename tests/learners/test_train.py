@@ -155,7 +155,9 @@ def test_taxis_mask_is_honoured():
     env = Strict(gymnasium.make(TAXI))
     agent = pg.ActorCritic(env.observation_space, env.action_space, estimator="alt", seed=0)
     pg.train(agent, env, steps=2000), pg.train(agent, TAXI, steps=20_000)
-    assert not agent.weights[~pg.FiniteMDP.from_gymnasium(env.unwrapped).mask].any()
+    legal = pg.FiniteMDP.from_gymnasium(env.unwrapped).mask
+    assert agent.weights[legal].any()
+    assert not agent.weights[~legal].any()
 
 
 BOX = spaces.Box(0, 1, (2,))

@@ -283,7 +283,7 @@ def test_any_executor(kind):
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
-    options = SMALL | {"grid": {"estimator": ["reg", lambda logits, probs, *_: probs]}}
+    options = SMALL | {"grid": {"estimator": ["reg", lambda logits, probs, *_: probs * [1, 0]]}}
     spawn = multiprocessing.get_context("spawn")
     with ThreadPoolExecutor(2) if kind == "threads" else ProcessPoolExecutor(2, spawn) as executor:
         assert pg.sweep(**options, executor=executor).identical(pg.sweep(**options))

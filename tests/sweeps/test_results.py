@@ -27,22 +27,6 @@ class Scripted(gymnasium.Env):
         return 0, 1.0, self.left == 0, False, {}
 
 
-class NumpyBandit(gymnasium.vector.VectorEnv):
-    single_observation_space, single_action_space = spaces.Discrete(1), spaces.Discrete(2)
-
-    def __init__(self, num_envs, gap=1.0):
-        self.num_envs, self.gap = num_envs, gap
-        self.metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        return np.zeros(self.num_envs, int), {}
-
-    def step(self, actions):
-        ends = np.ones(self.num_envs, bool)
-        return 0 * actions, self.np_random.normal(self.gap * actions), ends, ~ends, {}
-
-
 def test_dimensions_and_coordinates():
     grid = {
         "estimator": ["reg", "alt"],
@@ -173,17 +157,6 @@ def test_a_users_estimator_runs_beside_the_named_ones():
     )
     with pytest.raises(ValueError, match="result of the estimator function must be of shape"):
         pg.sweep(pg.ActorCritic, "softpg/Chain-v0", params={"estimator": lambda *_: 0.0}, steps=3)
-
-
-def test_a_users_vector_environment_repeats_whatever_the_other_seeds():
-    options = {"grid": {"env.gap": [1, 3]}, "steps": 300}
-    results = pg.sweep(pg.ActorCritic, NumpyBandit, seeds=70, **options)
-    assert_allclose(
-        results["reward"].isel(step=slice(-20, None)).mean(["seed", "step"]), [1, 3], atol=0.1
-    )
-    assert results.sel(seed=[66, 2]).identical(
-        pg.sweep(pg.ActorCritic, NumpyBandit, seeds=[66, 2], **options)
-    )
 
 
 def test_any_gymnasium_environment_and_any_finite_mdp():

@@ -15,7 +15,7 @@ enum class Estimator : std::int32_t { reg = 0, alt = 1, guarded = 2 };
 /// Rounding may leave centred logits this far below a sum of zero, which the guard allows for.
 constexpr double guard_tolerance = 1e-4;
 
-/// A guarded learner does not push down an action that is already less likely than this. Otherwise
+/// `guarded` does not push down an action that is already less likely than this. Otherwise
 /// logits would spread without limit, and the time to adapt would grow with the learner's age.
 constexpr double guard_floor = 1e-5;
 

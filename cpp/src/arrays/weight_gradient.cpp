@@ -118,35 +118,64 @@ struct Visits {
   bool seen;
 };
 
-/// The weight of the policy in a state's summed gradient.
+/// The weight of the policy in a state's summed gradient. The rule reads only an advantage's sign.
 template <class T>
 double centring(const WeightGradient<T>& job, Size state, const Visits& visits) {
-  if (job.experience.estimator == Estimator::reg) return visits.all;
-  if (job.experience.estimator == Estimator::alt) return 0;
   const Size actions = job.weights.actions;
   const Along<T> row{0, actions, job.weights.data + state * actions, nullptr, nullptr};
-  return xsimd::any(guard_holds(row, Vector<T>(1))) ? visits.gains : 0;
+  const auto centres = [&, estimator = job.experience.estimator](T sign) {
+    return estimator_rule(
+               estimator == Estimator::reg, estimator == Estimator::guarded, sign,
+               [&] { return sum_of_logits(row).get(0); }, [] { return T(1); })
+        .centred;
+  };
+  if (centres(-1)) return visits.all;
+  return centres(1) ? visits.gains : 0;
 }
 
-/// A table with fewer states than samples needs only one softmax per state, as the gradient is
-/// linear in the advantages.
+template <class T>
+bool is_spared(Estimator estimator, T advantage, T prob) {
+  return estimator_rule(
+             false, estimator == Estimator::guarded, advantage, [] { return T(0); },
+             [&] { return prob; })
+      .spared;
+}
+
+/// Adds each advantage to its state's visits and, unless spared(advantage, pair), to its push.
+template <class T>
+void add_advantages(const WeightGradient<T>& job, double* pushes, Visits* visits, auto spared) {
+  for (Size sample = 0; sample < job.features.samples; ++sample) {
+    const Size state = job.features.indices[sample];
+    const Size pair = state * job.weights.actions + job.experience.actions[sample];
+    const double advantage = job.experience.advantages[sample];
+    pushes[pair] += zero_unless(!spared(job.experience.advantages[sample], pair), advantage);
+    visits[state] = {visits[state].gains + (advantage + __builtin_fabs(advantage)) / 2,
+                     visits[state].all + advantage, true};
+  }
+}
+
+/// A table with fewer states than samples needs only one softmax per state.
 template <class T>
 void add_by_state(const WeightGradient<T>& job) {
   const Size states = job.weights.rows;
   const Size actions = job.weights.actions;
+  const Estimator estimator = job.experience.estimator;
+  const Scratch<T> steps(states * actions);
+  run(Softmax<T>{job.weights, steps.data()});
   const Scratch<double> pushes(states * actions);
   const Scratch<Visits> visits(states);
   std::memset(pushes.data(), 0, sizeof(double) * states * actions);
   for (Size state = 0; state < states; ++state) visits[state] = {};
-  for (Size sample = 0; sample < job.features.samples; ++sample) {
-    const Size state = job.features.indices[sample];
-    const double advantage = job.experience.advantages[sample];
-    pushes[state * actions + job.experience.actions[sample]] += advantage;
-    visits[state] = {visits[state].gains + (advantage + __builtin_fabs(advantage)) / 2,
-                     visits[state].all + advantage, true};
+  Size floored = 0;
+  for (Size i = 0; i < states * actions; ++i)
+    floored |= Size{is_spared<T>(estimator, -1, steps[i])};
+  if (floored == 0) {
+    add_advantages(job, pushes.data(), visits.data(), [](T, Size) { return false; });
+  } else {  // An infinite advantage stays in, so that its update is refused.
+    add_advantages(job, pushes.data(), visits.data(), [&](T advantage, Size pair) {
+      return __builtin_isfinite(advantage) && is_spared(estimator, advantage, steps[pair]);
+    });
   }
-  const Scratch<T> steps(states * actions);
-  run(Softmax<T>{job.weights, steps.data()});
   const double inverse_temperature = 1 / job.weights.temperature;
   for (Size state = 0; state < states; ++state) {
     const bool seen = visits[state].seen;

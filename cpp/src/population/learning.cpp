@@ -94,17 +94,14 @@ Size estimate_among(const Estimate& job, auto actions) {
     const Doubles estimators = per_learner(job.batch, lanes, job.estimators);
     const auto is = [&](auto kind) { return estimators == Doubles(static_cast<int>(kind)); };
     const Across<double, L> probs{lanes, lanes, counted(job.probs, actions), {}, {}};
-    Live centred = is(Estimator::reg);
-    if (xsimd::any(is(Estimator::guarded))) {
-      centred = centred | (is(Estimator::guarded) & guard_holds(rows, advantage));
-      const Live negligible =
-          (advantage < Doubles(0)) & (probs.logit_of(taken) < Doubles(guard_floor));
-      advantage *= zero_unless(~(is(Estimator::guarded) & negligible), Doubles(1));
-    }
+    const auto rule = estimator_rule(
+        is(Estimator::reg), is(Estimator::guarded), advantage, [&] { return sum_of_logits(rows); },
+        [&] { return probs.logit_of(taken); });
+    advantage = unless_spared(rule, advantage);
     if (xsimd::any(is(Estimate::natural))) {
       advantage = select(is(Estimate::natural), advantage / probs.logit_of(taken), advantage);
     }
-    store_gradient(rows, taken, advantage, zero_unless(centred, advantage),
+    store_gradient(rows, taken, advantage, zero_unless(rule.centred, advantage),
                    [&](Size action) { return lanes.load(job.probs[action]); });
     if (job.entropy_bonus || job.log_barrier) add_bonuses(job, rows);
     return 0;

@@ -1,6 +1,6 @@
 // One learner's decision and update. Here latency is all that counts, so lanes run along the
 // actions, sums are scalar, and the draw does not wait for the division.
-#include "simd/math.hpp"
+#include "policy.hpp"
 #include "softpg/softpg.hpp"
 
 namespace softpg::SOFTPG_TARGET {
@@ -23,6 +23,15 @@ struct Outputs {
     double sum = row(0)[action] * feature(0);
     for (Size k = 1; k < count(); ++k) sum += row(k)[action] * feature(k);
     return sum * scale();
+  }
+
+  double sum_of_logits() const {
+    double sum = 0;
+    for (Size action = 0; action < actions; ++action) {
+      if (const double z = logit(action); __builtin_isfinite(z)) [[likely]]
+        sum += z;
+    }
+    return sum;
   }
 };
 
@@ -94,19 +103,13 @@ struct Row {
       fail("action %td is out of range", job.action);
     if (policy.estimator < SOFTPG_REG || policy.estimator > SOFTPG_GUARDED)
       fail("the estimator is unknown");
-    double sum = 0;
     double chance = 0;
-    for (Size action = 0; action < outputs.actions; ++action) {
-      sum += policy.estimator == SOFTPG_GUARDED ? outputs.logit(action) : 0;
-      chance += job.probs[action];
-    }
-    const bool centred =
-        (policy.estimator == SOFTPG_REG) |
-        ((policy.estimator == SOFTPG_GUARDED) & (job.advantage > 0) & (sum >= -guard_tolerance));
-    const bool spared = (policy.estimator == SOFTPG_GUARDED) & (job.advantage < 0) &
-                        (job.probs[job.action] < guard_floor);
-    const double push = spared ? 0 : job.advantage * (policy.lr * outputs.scale());
-    const double pull = std::bit_cast<double>(std::bit_cast<Size>(push) & -Size{centred});
+    for (Size action = 0; action < outputs.actions; ++action) chance += job.probs[action];
+    const auto rule = estimator_rule(
+        policy.estimator == SOFTPG_REG, policy.estimator == SOFTPG_GUARDED, job.advantage,
+        [&] { return outputs.sum_of_logits(); }, [&] { return job.probs[job.action]; });
+    const double push = rule.spared ? 0 : job.advantage * (policy.lr * outputs.scale());
+    const double pull = zero_unless(rule.centred, push);
     const double critic_step = job.advantage * (policy.critic_lr * outputs.scale());
     if (!(__builtin_fabs(chance - 1) < 1e-6))
       fail("probs must be those of a decision, but sum to %g", chance);

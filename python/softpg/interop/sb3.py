@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from softpg import kernels
-from softpg._support import checks, extras
+from softpg._support import checks, estimator_rule, extras
 
 extras.needed("stable_baselines3", "sb3", "softpg.interop.sb3")
 
@@ -123,7 +123,7 @@ class _WithEstimator(OnPolicyAlgorithm):
         return super().load(*arguments, **options)
 
     def _setup_model(self) -> None:
-        checks.one_of("estimator", self.estimator, ("reg", "alt", "guarded"))
+        checks.one_of("estimator", self.estimator, estimator_rule.NAMES)
         if self.estimator != "reg" and not isinstance(
             self.action_space, spaces.Discrete | spaces.MultiDiscrete
         ):

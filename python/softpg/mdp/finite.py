@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from softpg import _core, kernels
 from softpg._engine.buffers import Array
 from softpg._support import checks
+from softpg._support.estimator_rule import NAMES, estimator_rule
 from softpg.mdp import matrices
 from softpg.mdp import outcomes as reading
 from softpg.mdp.outcomes import Outcomes
@@ -250,12 +251,12 @@ class FiniteMDP:
         """The exact mean, bias and variance of a one-step estimate of ``gradient``.
 
         With d(s) = Σ_t γ^t·P(s_t = s), the estimate draws s in proportion to d, takes one step,
-        and is Σd·δ·(e_A - c·π) in row s, with δ = r + γ·v_π(s′) - baseline(s). ``baseline`` is a
-        number or [states], and defaults to v_π.
+        and is Σd·g in row s, with g the estimator's at δ = r + γ·v_π(s′) - baseline(s).
+        ``baseline`` is a number or [states], and defaults to v_π.
         """
         from softpg.mdp.solvers import positive_moments
 
-        checks.one_of("estimator", estimator, ("reg", "alt", "guarded"))
+        checks.one_of("estimator", estimator, NAMES)
         table, probs = self._policy(logits)
         chain = self._chain(probs, gamma)
         values, visits = chain.values(), chain.visits(self.start)[:, None]
@@ -264,14 +265,14 @@ class FiniteMDP:
             chain.targets(values) - checks.stretched("baseline", level, values.shape)[chain.origins]
         )
         noise = self._per_pair("noise", np.asarray(self.noise)).ravel()[self._outcomes.pairs]
-        whole = np.array([delta, delta**2 + noise**2])
-        centred = whole * (estimator == "reg")  # The moments of c·δ.
-        if estimator == "guarded":
-            holds = np.where(np.isfinite(table), table, 0).sum(axis=1) >= -_core.GUARD_TOLERANCE
-            centred = np.array(positive_moments(delta, noise)) * holds[chain.origins]
-        first, second, centred_first, centred_second = (
-            probs * chain.per_pair(terms) for terms in (*whole, *centred)
-        )
+        pushed, centred_moments = np.zeros((2, 2, *probs.shape))
+        for sign in (1, -1):  # The rule reads only the sign of δ.
+            part, squared = map(chain.per_pair, positive_moments(sign * delta, noise))
+            moments = probs * np.array([sign * part, squared])
+            kept, centred = estimator_rule(np, estimator, sign, table, probs)
+            pushed += kept * moments
+            centred_moments += centred * moments
+        (first, second), (centred_first, centred_second) = pushed, centred_moments
         mean = visits * (first - probs * centred_first.sum(axis=1, keepdims=True))
         square = (
             second - 2 * probs * centred_second + probs**2 * centred_second.sum(axis=1)[:, None]

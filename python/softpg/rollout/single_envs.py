@@ -45,6 +45,23 @@ class GymnasiumSource(Source):
     @abc.abstractmethod
     def _reset(self, seeds: list[int]) -> None: ...
 
+    def _note_final_masks(self, cut: Array, given: Mapping[str, Any]) -> None:
+        """For the copies numbered ``cut``, from the masks ``given`` by name and the observations'.
+
+        Many environments blank their mask at any ending, so one that leaves no action is ignored.
+        """
+        transition = self._transition
+        assert transition.final_mask is not None
+        legal = np.ones((len(cut), len(transition.final_mask)), bool)
+        part = self._layout.mask_part
+        entries = None if part is None else transition.next_observations[part][:, cut].T
+        for name, masks in {**given, spaces.MASK_ENTRY: entries}.items():
+            if masks is not None:
+                allowed = checks.stretched(name, checks.real_array(name, masks), legal.shape)
+                both = legal & checks.flags(name, allowed)
+                np.copyto(legal, both, where=both.any(axis=1, keepdims=True))
+        transition.final_mask[:, cut] = legal.T
+
     def mdp(self) -> FiniteMDP | None:
         return shared_mdp(self._envs)
 
@@ -116,6 +133,15 @@ class EnvSource(GymnasiumSource):
         elif transition.masked:
             transition.mask[:, index] = True
 
+    def _present_final_mask(self, index: int, info: Mapping[str, Any], terminated: bool) -> None:
+        assert self._transition.final_mask is not None
+        self._transition.final_mask[:, index] = True
+        if not terminated:  # The method need not work in a terminal state.
+            holder = self._holders[index]
+            asked = None if holder is None else current_mask(holder)
+            given = {INFO_MASK: info.get("action_mask"), METHOD_MASK: asked}
+            self._note_final_masks(np.array([index]), given)
+
     def _step(self) -> int:
         active, actions, rewards, terminations, truncations = self._views
         states, events = self._layout.plain_states, 0
@@ -137,6 +163,8 @@ class EnvSource(GymnasiumSource):
                     observation = self._vector(observation)
                 self._next_observations[index] = observation
             if terminated or truncated:
+                if truncated and self._transition.final_mask is not None:
+                    self._present_final_mask(index, info, terminated)
                 self._present(index, *protocol.reset(env))
             else:
                 self._now[index] = observation

@@ -23,6 +23,9 @@ _SETTLING_STEPS = 8
 
 
 class VectorSource(GymnasiumSource):
+    stream_seed: int | None = None
+    """Seeds a stream that the copies share, in place of the first copy's seed."""
+
     def __init__(self, env: Any) -> None:
         self._env = env
         self._envs = [env]
@@ -41,7 +44,8 @@ class VectorSource(GymnasiumSource):
         self._actions = np.array(self._actions, self.action_space.dtype)
         self.running = transition.active.copy()
         self._resetting = np.zeros(self.num_envs, bool)
-        seed = seeds[0] if self.shares_stream else seeds
+        shared = seeds[0] if self.stream_seed is None else self.stream_seed
+        seed = shared if self.shares_stream else seeds
         self._reset_copies(~self._resetting, seed=seed)
         self._ask_masks = _mask_method(env, self._singles)
         self._narrow_masks()
@@ -102,11 +106,14 @@ class VectorSource(GymnasiumSource):
             if (masks := self._ask_masks(used)) is not None:
                 self._narrow(masks, used, METHOD_MASK)
 
+    def _is_listed(self, given: Any) -> bool:
+        """Gymnasium keeps lists as objects, with None for a copy that gave none."""
+        is_list = isinstance(given, list | tuple) or getattr(given, "dtype", None) == np.object_
+        return is_list and len(given) == self.num_envs
+
     def _narrow(self, masks: Any, used: Array, name: str) -> None:
         legal = self._transition.mask.T
-        # Gymnasium keeps lists as objects, with None for a copy that gave none.
-        is_listed = isinstance(masks, list | tuple) or getattr(masks, "dtype", None) == np.object_
-        if is_listed and len(masks) == self.num_envs:
+        if self._is_listed(masks):
             masks = [legal[i] if x is None or not used[i] else x for i, x in enumerate(masks)]
         self._transition.masked = True
         np.copyto(
@@ -135,6 +142,9 @@ class VectorSource(GymnasiumSource):
         transition.next_observations[:] = transition.observations
         if (cut := transition.truncated & ~terminated).any():
             self._present_last(observations, info, cut)
+        if transition.final_mask is not None and transition.truncated.any():
+            transition.final_mask[:, transition.truncated] = True
+            self._present_final_masks(info, cut)
         if self._mode is AutoresetMode.NEXT_STEP:
             if (ended & self._resetting).any():
                 _refuse_mode("ended an episode")
@@ -169,6 +179,31 @@ class VectorSource(GymnasiumSource):
             )
         for index in np.flatnonzero(cut):
             next_observations[:, index] = self._layout.vector(info["final_obs"][index], "final_obs")
+
+    def _present_final_masks(self, info: Any, cut: Array) -> None:
+        asked = None
+        if self._mode is AutoresetMode.SAME_STEP:  # The method now tells of the next episode.
+            info = info.get("final_info", {})
+            if self._is_listed(info):
+                info = {"action_mask": [(own or {}).get("action_mask") for own in info]}
+        elif self._ask_masks is not None:
+            asked = self._ask_masks(cut)
+        given = {
+            INFO_MASK: (info.get("action_mask"), cut & info.get("_action_mask", True)),
+            METHOD_MASK: (asked, cut),
+        }
+        rows = {name: self._rows(name, *masks)[cut] for name, masks in given.items()}
+        self._note_final_masks(np.flatnonzero(cut), rows)
+
+    def _rows(self, name: str, masks: Any, known: Array) -> Array:
+        """[copies, actions], which is all true but where ``known``."""
+        unknown = np.ones(self._transition.mask.T.shape, bool)
+        if masks is None:
+            return unknown
+        if self._is_listed(masks):
+            masks = [unknown[i] if x is None or not known[i] else x for i, x in enumerate(masks)]
+        masks = checks.stretched(name, checks.real_array(name, masks), unknown.shape)
+        return np.where(known[:, None], masks, unknown)
 
 
 def _autoreset_mode(env: Any) -> AutoresetMode:

@@ -7,6 +7,7 @@ import numpy as np
 
 from softpg._engine.buffers import CACHE_LINE, Array
 from softpg.rollout.recorders import Curves
+from softpg.sweeps import cohorts
 from softpg.sweeps.experiment import Experiment, Group
 
 Results: TypeAlias = dict[str, Array]
@@ -20,20 +21,22 @@ _RECENT_LINES = 6  # Of weights, per active feature: a learner keeps returning t
 _FRESH_BYTES = 2**26  # Pages that the last block freed are much cheaper than new ones.
 _FEWEST = 32  # With fewer, the cost of the calls outweighs what the cache saves.
 _FOREIGN_COPIES = 16
-
-# An environment with one stream for all copies always runs these seeds together: 0-63, 64-127, ...
-SEEDS_PER_STREAM = 64
+# With this many copies, the Python of a step is a small part of its cost. More would only leave
+# fewer blocks for the workers.
+_COHORT_COPIES = 4096
 
 
 class Block(NamedTuple):
     group: int
     learners: Array
     """Their numbers in the experiment."""
+    cohort: Array | None = None
+    """All that share the environment's stream with them, unless cohorts are by cell."""
 
 
 def block_size(experiment: Experiment, group: Group) -> int:
-    if group.shares_stream:
-        return SEEDS_PER_STREAM
+    if (most := experiment.most_copies) is not None:
+        return most if most <= 16 else most - most % 8  # So rounding up stays within it.
     if not group.recipe.is_batched:
         return _FOREIGN_COPIES
     if group.is_neural:  # Each PyTorch call costs so much that the cache matters less.
@@ -59,12 +62,12 @@ def cut(experiment: Experiment, wanted: Array, workers: int) -> list[Block]:
     for index, group in enumerate(experiment.groups):
         learners = numbers[group.place][wanted[group.place]]
         if group.shares_stream:
-            parts = _by_stream(experiment, learners)
-        else:
-            share = max(1, round(workers * len(learners) / max(1, total)))
-            parts = _evenly(learners, block_size(experiment, group), share)
-        blocks += [Block(index, part) for part in parts if len(part)]
-    return blocks
+            blocks += _by_cohort(experiment, index, wanted)
+            continue
+        share = max(1, round(workers * len(learners) / max(1, total)))
+        size = block_size(experiment, group)
+        blocks += [Block(index, part) for part in _evenly(learners, size, share)]
+    return [block for block in blocks if len(block.learners)]
 
 
 def _evenly(learners: Array, size: int, workers: int) -> list[Array]:
@@ -75,18 +78,30 @@ def _evenly(learners: Array, size: int, workers: int) -> list[Array]:
     return [learners[start : start + length] for start in range(0, len(learners), max(1, length))]
 
 
-def stream_numbers(experiment: Experiment, learners: Array) -> Array:
-    """The same number for learners that must run together, if their environment shares a stream."""
-    cells, seeds = np.divmod(learners, len(experiment.seeds))
-    ranks = np.unique(experiment.seeds // SEEDS_PER_STREAM, return_inverse=True)[1]
-    numbers: Array = cells * (ranks.max() + 1) + ranks[seeds]
+def cohort_size(experiment: Experiment) -> int | None:
+    """What a folder has settled on, or else as many runs as pays and fits."""
+    if cohorts.PLAN_KEY in experiment.plan:
+        settled: int | None = experiment.plan[cohorts.PLAN_KEY]
+        return settled
+    largest = max(learner_bytes(experiment, group) for group in experiment.groups)
+    return experiment.most_copies or max(1, min(_COHORT_COPIES, _MEMORY_BYTES // largest))
+
+
+def _by_cohort(experiment: Experiment, index: int, wanted: Array) -> list[Block]:
+    group, is_wanted = experiment.groups[index], wanted.ravel()
+    if (size := cohort_size(experiment)) is None:
+        (every,) = cohorts.of_group(experiment, group, experiment.learners)
+        return [Block(index, x) for x in cohorts.by_cell(experiment, every[is_wanted[every]])]
+    return [Block(index, x[is_wanted[x]], x) for x in cohorts.of_group(experiment, group, size)]
+
+
+def shard_numbers(experiment: Experiment) -> Array:
+    """A number for each learner, which is the same for those that must run together."""
+    numbers, every = np.arange(experiment.learners), np.ones(experiment.shape, bool)
+    sharing = [index for index, group in enumerate(experiment.groups) if group.shares_stream]
+    for number, block in enumerate(x for i in sharing for x in _by_cohort(experiment, i, every)):
+        numbers[block.learners] = number
     return numbers
-
-
-def _by_stream(experiment: Experiment, learners: Array) -> list[Array]:
-    streams = stream_numbers(experiment, learners)
-    order = np.argsort(streams, kind="stable")
-    return np.split(learners[order], np.flatnonzero(np.diff(streams[order])) + 1)
 
 
 def buffers(experiment: Experiment, size: int, make: Callable[..., Array] = np.empty) -> Results:

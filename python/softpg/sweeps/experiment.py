@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import inspect
 import itertools
 import math
 import reprlib
@@ -69,6 +70,7 @@ class Experiment:
         self._env = env
         self.params = {key: _option(key, item) for key, item in _table("params", params).items()}
         self.env_params = _table("env_params", env_params)
+        self.most_copies = _most_copies(env, self.env_params)
         self.grid = {key: _axis(key, items) for key, items in _table("grid", grid).items()}
         self._check_keys()
         self.budget = loop.Budget.of(steps, episodes)
@@ -119,7 +121,10 @@ class Experiment:
                 i for key, i in zip(self.grid, place, strict=True) if key.startswith("env.")
             )
             if task not in recipes:
-                recipes[task] = Recipe(self._env, self.env_params | _within("env", chosen))
+                given = self.env_params | _within("env", chosen)
+                if self.most_copies:
+                    del given["num_envs"]
+                recipes[task] = Recipe(self._env, given)
             options = self.params | {key: item for key, item in chosen.items() if "." not in key}
             if changes := _within("model", chosen):
                 if options.get("model") is None:
@@ -297,6 +302,13 @@ class Experiment:
 def _within(owner: str, options: dict[str, Any]) -> dict[str, Any]:
     prefix = f"{owner}."
     return {key.removeprefix(prefix): v for key, v in options.items() if key.startswith(prefix)}
+
+
+def _most_copies(env: Any, options: dict[str, Any]) -> int | None:
+    """A vector environment's ``num_envs``, as a limit on the runs in a block."""
+    if "num_envs" in options and callable(env) and "num_envs" in inspect.signature(env).parameters:
+        return checks.whole('env_params["num_envs"]', options["num_envs"])
+    return None
 
 
 def _agent_class(agent: Any) -> type[Agent]:

@@ -90,10 +90,7 @@ def _attempt(experiment: Experiment, task: Task, out: Results, monitor: Monitor)
         raise
     except BaseException as error:
         block = task.block
-        if (
-            isinstance(error, RunawayEpisodeError)
-            and not experiment.groups[block.group].shares_stream
-        ):
+        if isinstance(error, RunawayEpisodeError):
             failed = np.isin(np.arange(len(block.learners)), error.learners)
             return Outcome(first_rows(out, block), Failure(error), failed)
         return Outcome(failure=Failure(error))

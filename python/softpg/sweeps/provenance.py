@@ -11,7 +11,7 @@ import numpy as np
 
 from softpg._support.version import made_by
 from softpg.rollout.loop import Budget
-from softpg.sweeps import block_files, fingerprints, probes, values
+from softpg.sweeps import block_files, cohorts, fingerprints, probes, values
 from softpg.sweeps.experiment import Experiment
 from softpg.sweeps.folder import Folder
 from softpg.sweeps.pools import Pool
@@ -121,6 +121,8 @@ def _usable_probes(
 
 def _from_a_stored_run(folder: Folder, experiment: Experiment) -> list[Probe]:
     """For a folder with no record of its code: a run that it holds, or the first bin of one."""
+    if experiment.plan.get(cohorts.PLAN_KEY):  # Such a run does not repeat without its cohort.
+        return []
     budget, bins = experiment.budget, len(experiment.edges)
     if budget.amount > _LONGEST_REPLAY[budget.unit]:
         budget, bins = budget._replace(amount=int(experiment.edges[0])), 1

@@ -62,6 +62,8 @@ def check_plan(plan: dict[str, Any]) -> None:
     checks.whole("bins", identity["bins"], high=10**7)
     checks.whole("the budget", identity.get("steps", identity.get("episodes")), identity["bins"])
     checks.flag("has_final_value", plan["has_final_value"])
+    if plan.get("cohort_size") is not None:
+        checks.whole("cohort_size", plan["cohort_size"])
     tables = (plan["defaults"], identity["params"], identity["env_params"])
     lists = [plan["seeds"], *(items for _, items in plan["grid"])]
     if not (

@@ -13,7 +13,7 @@ from softpg._engine.buffers import Array
 from softpg._support import checks, memory
 from softpg._support import progress as bars
 from softpg._support.version import made_by
-from softpg.sweeps import blocks, results, workers
+from softpg.sweeps import blocks, cohorts, results, workers
 from softpg.sweeps.blocks import Block, Results
 from softpg.sweeps.experiment import Experiment
 from softpg.sweeps.folder import Folder
@@ -82,11 +82,19 @@ def missing_from(
     folder: Folder | None, experiment: Experiment, shard: tuple[int, int] | None
 ) -> Array:
     """A mask of the learners that are this shard's to run."""
+    if folder is not None:
+        plan = experiment.plan_for_folders()
+        if any(group.shares_stream for group in experiment.groups):
+            plan[cohorts.PLAN_KEY] = _cohort_size(folder, experiment)
+        experiment.plan = folder.fitted(plan)
     wanted = np.ones(experiment.shape, bool) if shard is None else _shard(experiment, shard)
-    if folder is None:
-        return wanted
-    experiment.plan = folder.fitted(experiment.plan_for_folders())
-    return wanted & (folder.index(experiment.plan).file < 0)
+    return wanted if folder is None else wanted & (folder.index(experiment.plan).file < 0)
+
+
+def _cohort_size(folder: Folder, experiment: Experiment) -> int | None:
+    """A folder keeps the grouping that it began with."""
+    sizes = [plan.get(cohorts.PLAN_KEY) for plan in folder.plans()]
+    return min(filter(None, sizes), default=None) if sizes else blocks.cohort_size(experiment)
 
 
 def run_into(
@@ -130,9 +138,7 @@ def _shard(experiment: Experiment, shard: tuple[int, int]) -> Array:
     if not isinstance(shard, tuple | list) or len(shard) != 2:
         raise TypeError(f"shard must be a pair (i, n), got {shard!r}")
     count = checks.whole("the number of shards", shard[1])
-    numbers = np.arange(experiment.learners)
-    if any(group.shares_stream for group in experiment.groups):
-        numbers = blocks.stream_numbers(experiment, numbers)
+    numbers = blocks.shard_numbers(experiment)
     mine: Array = numbers % count == checks.whole("shard", shard[0], 0, count) % count
     return mine.reshape(experiment.shape)
 

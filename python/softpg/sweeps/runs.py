@@ -14,8 +14,9 @@ from softpg.rollout import loop, packing
 from softpg.rollout.endings import RunawayEpisodeError
 from softpg.rollout.recorders import Curves
 from softpg.rollout.sources import NativeSource, Source
-from softpg.sweeps import shared_state
-from softpg.sweeps.blocks import SEEDS_PER_STREAM, Block, Results, buffers, first_rows, selected
+from softpg.rollout.vector_envs import VectorSource
+from softpg.sweeps import cohorts, shared_state
+from softpg.sweeps.blocks import Block, Results, buffers, first_rows, selected
 from softpg.sweeps.experiment import Experiment
 
 State: TypeAlias = dict[str, Array]
@@ -53,12 +54,18 @@ def run_block(experiment: Experiment, task: Task, out: Results, monitor: Monitor
     if not experiment.groups[block.group].shares_stream:
         _run(experiment, task, cells, seeds, out, monitor)
         return
-    every = seeds[0] - seeds[0] % SEEDS_PER_STREAM + np.arange(SEEDS_PER_STREAM)
-    whole, share = buffers(experiment, len(every)), len(seeds) / len(every)
+    cells, seeds, rows = cohorts.copies(experiment, block.learners, block.cohort)
+    whole, share = buffers(experiment, len(seeds)), len(rows) / len(seeds)
     scaled = Monitor(lambda learners: monitor.progress(learners * share))
-    _run(experiment, task, np.full_like(every, cells[0]), every, whole, scaled)
-    for name, array in out.items():
-        array[:] = whole[name][seeds % SEEDS_PER_STREAM]
+    try:
+        _run(experiment, task, cells, seeds, whole, scaled)
+    except RunawayEpisodeError as error:  # The other runs have finished.
+        error.learners = np.flatnonzero(np.isin(rows, error.learners)).tolist()
+        if error.learners:
+            raise
+    finally:
+        for name, array in out.items():
+            array[:] = whole[name][rows]
 
 
 def _run(
@@ -66,15 +73,18 @@ def _run(
 ) -> None:
     with contextlib.ExitStack() as stack:
         check = reseed = _nothing
+        seed = int(seeds[0]) if task.block.cohort is None else cohorts.seed_of(seeds)
         if task.seeded:
             own = experiment.user_code.generators
-            reseed = stack.enter_context(shared_state.seeded(own, int(seeds[0])))
+            reseed = stack.enter_context(shared_state.seeded(own, seed))
             monitor = Monitor(monitor.progress)  # No checkpoint holds those generators.
         elif experiment.runs_user_code:
             code = experiment.user_code
             check = stack.enter_context(shared_state.watched(code.generators, code.state))
         source = experiment.groups[task.block.group].recipe.open(len(seeds))
         stack.callback(source.close)
+        if task.block.cohort is not None and isinstance(source, VectorSource):
+            source.stream_seed = seed
         reseed()  # A constructor may have given them a fixed seed.
         run = _Run(experiment, task.block, source, cells, seeds, out)
         if task.state is not None:

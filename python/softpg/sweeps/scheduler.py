@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from softpg.sweeps import cohorts
 from softpg.sweeps.blocks import Block, selected
 from softpg.sweeps.experiment import Experiment
 from softpg.sweeps.outcomes import Failure, Outcome
@@ -27,6 +28,7 @@ class Scheduler:
         self._failed: list[Block] = []
         self._first: tuple[int, Failure] | None = None
         self._failures = 0
+        self._retried: set[int] = set()
         self._succeeded = False
 
     def run(self, tasks: Iterable[Task], tick: Callable[[], object]) -> Exception | None:
@@ -79,14 +81,19 @@ class Scheduler:
             self._fail(block._replace(learners=block.learners[outcome.failed]), outcome.failure)
         else:
             self._failures += 1
-            if len(parts := self._parts(block, _PARTS)) > 1:
-                self._again.extend(map(Task, parts))
-            else:
+            if len(parts := self._parts(block, _PARTS)) == 1:
                 self._fail(block, outcome.failure)
+            elif block.cohort is not None and block.learners[0] not in self._retried:
+                # Its parts would draw other numbers, which a passing fault must not bring about.
+                self._retried.add(block.learners[0])
+                self._again.append(task)
+            else:
+                self._again.extend(map(Task, parts))
 
     def _parts(self, block: Block, most: int | None) -> list[Block]:
         if self._experiment.groups[block.group].shares_stream:
-            return [block]
+            cells = cohorts.by_cell(self._experiment, block.learners)
+            return [block] if most is None else [Block(block.group, part) for part in cells]
         count = min(len(block.learners), most or len(block.learners))
         return [Block(block.group, part) for part in np.array_split(block.learners, count)]
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from softpg import _core
+from softpg._support.estimator_rule import estimator_rule
 from softpg.interop.torch.tensors import unless, widened
 
 
@@ -36,12 +36,11 @@ def scaled_gradient(
     if mask is not None:
         forbidden = ~mask.expand(logits.shape).gather(-1, taken)
         taken = unless(forbidden, "mask forbids the action in row {}", taken)
-    centring = weights * (estimator != "alt")
-    if estimator == "guarded":
-        total = widened(logits).nan_to_num(0, 0, 0).sum(-1)
-        centring = weights * ((signs > 0) & (total >= -_core.GUARD_TOLERANCE))[..., None]
-    gradient = log_probs(logits, mask, temperature).exp() * -centring
-    return gradient.scatter_add(-1, taken, weights).to(logits.dtype)
+    probs = log_probs(logits, mask, temperature).exp()
+    kept, centred = estimator_rule(
+        torch, estimator, signs[..., None], widened(logits), probs.gather(-1, taken)
+    )
+    return (probs * -(weights * centred)).scatter_add(-1, taken, weights * kept).to(logits.dtype)
 
 
 def _surprise(logits: Tensor, mask: Tensor | None, temperature: float) -> tuple[Tensor, Tensor]:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from softpg._support import checks
+from softpg._support import checks, estimator_rule
 from softpg.interop.torch import formulas, operators
 from softpg.interop.torch.tensors import checked, flags, is_transformed, keeping_tangents
 
@@ -48,8 +48,8 @@ def _log_probs(
     padding_mask: Tensor | None,
     temperature: float,
 ) -> tuple[Tensor, Tensor | None]:
-    if estimator not in ("reg", "alt", "guarded"):
-        checks.one_of("estimator", estimator, ("reg", "alt", "guarded"))
+    if estimator not in estimator_rule.NAMES:
+        checks.one_of("estimator", estimator, estimator_rule.NAMES)
     legal, counted = _masks(logits, mask, padding_mask, temperature)
     if checked("actions", actions, logits.shape[:-1]).is_floating_point():
         raise TypeError(f"actions must be integers, got {actions.dtype}")
