@@ -15,6 +15,7 @@ SUITES = {
     "chain": "sweeps",
     "tiles": "sweeps",
     "tables": "sweeps",
+    "compiled": "own_tasks",
     "vector_envs": "vector_sweeps",
     "scipy": "adapters",
     "stable_baselines": "adapters",

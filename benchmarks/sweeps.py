@@ -1,49 +1,14 @@
 """Whole sweeps. Our time includes checks, starting workers, recording and building the Dataset."""
 
-import itertools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 import softpg as pg
 from benchmarks.peers import jax_sweeps, numba_sweeps
-from benchmarks.timing import OURS, Row, race
-from softpg.estimators import NAMES
+from benchmarks.sweep_races import BOTH, FEW, GUARDED, ONE, TABULAR, Peers, compare
+from benchmarks.timing import Row
 from softpg.rollout.opening import Recipe
-
-BOTH, GUARDED = ["reg", "alt"], ["guarded"]
-TABULAR = {"lr": 2.0 ** np.arange(-6, 2), "critic_lr": 2.0 ** np.arange(-4, 1)}
-FEW = {"lr": [2**-5, 2**-3], "critic_lr": [0.1, 0.5]}
-ONE = {"lr": [2**-3], "critic_lr": [0.5]}
-
-Peers = dict[str, Callable[[np.ndarray, int], Any]]
-
-
-def _compare(
-    group: str, case: str, peers: Peers, grid: dict, seeds: int, *arguments: Any, **options: Any
-) -> Row:
-    cells = itertools.product(grid["lr"], grid["critic_lr"], map(NAMES.index, grid["estimator"]))
-    # Shuffled, so that the peer's threads get equal shares of the slow settings.
-    settings = np.random.default_rng(0).permutation(np.repeat([*cells], seeds, axis=0))
-    unit = "steps" if "steps" in options else "episodes"
-    amount, results = options[unit], {}
-
-    def keep(name: str, call: Callable[[], Any]) -> Callable[[], None]:
-        return lambda: results.__setitem__(name, call())
-
-    calls = {OURS: keep(OURS, lambda: pg.sweep(*arguments, grid=grid, seeds=seeds, **options))}
-    for name, peer in peers.items():
-        calls[name] = keep(name, lambda peer=peer: np.asarray(peer(settings, amount)))
-    seconds = race(calls, rounds=3)
-    ours = results.pop(OURS)["reward" if unit == "steps" else "episode_return"].values.mean(-1)
-    for name, sums in results.items() if len(settings) > 1 else ():  # The work must be the same.
-        gap = abs(sums.sum(axis=1).mean() / amount - ours.mean())
-        assert gap < 6 * ours.std() / len(settings) ** 0.5 + 0.01 * abs(ours.mean()), (name, gap)
-    case = f"{len(settings):,} × {amount:,} {'/'.join(grid['estimator'])}{case}"
-    return Row(
-        group, case, seconds, f"{len(settings) * amount / seconds[OURS] / 1e6:.3g} M {unit}/s"
-    )
 
 
 def bandit() -> Iterator[Row]:
@@ -58,7 +23,7 @@ def bandit() -> Iterator[Row]:
         peers = {"Numba": lambda *run, m=means, z=logits: numba_sweeps.bandit(*run, m, z, 4.0)}
         if group == "bandit":
             peers["JAX"] = jax_sweeps.bandit(means, logits, 4.0)
-        yield _compare(
+        yield compare(
             group,
             f", {arms} arms",
             peers,
@@ -83,7 +48,7 @@ def chain() -> Iterator[Row]:
         (both, GUARDED, 100, 100),
     ]:
         grid = TABULAR | {"estimator": estimators}
-        yield _compare(
+        yield compare(
             "chain",
             "",
             peers,
@@ -110,7 +75,7 @@ def tiles() -> Iterator[Row]:
         peers = {"Numba": build(**tiling)}
         if estimators is BOTH:
             peers["JAX"] = jax_sweeps.tiled(f"{name}-v{int(name == 'Acrobot')}")
-        yield _compare(
+        yield compare(
             group,
             f", {model.tilings} tilings",
             peers,
@@ -137,4 +102,4 @@ def _table_peer(name: str) -> Peers:
 def tables() -> Iterator[Row]:
     for group, name in [("FrozenLake 8×8", "FrozenLake8x8"), ("Taxi", "Taxi")]:
         grid = FEW | {"estimator": GUARDED}
-        yield _compare(group, "", _table_peer(name), grid, 150, pg.ActorCritic, name, steps=60_000)
+        yield compare(group, "", _table_peer(name), grid, 150, pg.ActorCritic, name, steps=60_000)

@@ -45,3 +45,8 @@ def test_numba_inventory():
     assert profits[-50_000:].mean() > profits[:2000].mean() + 0.2
     assert agent.probs([0.0])[1] > 0.9
     assert agent.probs([12.0])[1] < 0.2
+
+
+def test_compiled_battery():
+    calm, middling, volatile = example("compiled_battery")["profits"](20_000).values
+    assert 0 < calm < middling < volatile

@@ -1,6 +1,8 @@
 // The batched simulators, and exact values.
 #include "softpg/simulators.hpp"
 
+#include <bit>
+
 #include "buffers.hpp"
 #include "register.hpp"
 
@@ -43,11 +45,14 @@ Task no_options(const Buffers& /*in*/) {
   return {};
 }
 
-Worlds worlds(const Buffers& in, const Batch& batch) {
+Worlds worlds(const Buffers& in, const Batch& batch, const Rows<double>& state) {
+  const auto mask = [&](const char* name) {
+    return in.has(name) ? in.rows<bool>(name, in.value<Size>("num_actions")) : Rows<bool>{};
+  };
   const auto observations = in.rows<double>("observations");
   return {batch,
           in.rows<std::uint64_t>("streams", 2),
-          in.rows<double>("state"),
+          state,
           in.row<double>("age"),
           in.row<double>("clock"),
           in.value<double>("max_episode_steps"),
@@ -58,14 +63,68 @@ Worlds worlds(const Buffers& in, const Batch& batch) {
           in.row<bool>("truncated"),
           in.rows<double>("next_observations", observations.count),
           observations,
-          in.has("mask") ? in.rows<bool>("mask", in.length("legal", 1)) : Rows<bool>{}};
+          mask("mask"),
+          mask("final_mask")};
 }
 
 template <class Task>
 void define_simulator(py::module_& module, const char* name, Task (*task)(const Buffers&)) {
   define_kernel(module, name, [task](const Buffers& in, const Batch& batch) {
-    return Simulate<Task>{task(in), worlds(in, batch), in.value<bool>("restart")};
+    return Simulate<Task>{task(in), worlds(in, batch, in.rows<double>("state")),
+                          in.value<bool>("restart")};
   });
+}
+
+Compiled compiled(const Buffers& in) {
+  const auto loop = [&](const char* name) {
+    return std::bit_cast<Compiled::Loop>(in.value<std::uintptr_t>(name));
+  };
+  const Size size = in.length("observations");
+  return {loop("reset_loop"),
+          loop("step_loop"),
+          loop("observe_loop"),
+          in.has("mask") ? loop("legal_loop") : nullptr,
+          in.block<const std::int64_t>("params", {Buffers::any}),
+          in.value<Size>("num_actions"),
+          in.block<const double>("low", {size}),
+          in.block<const double>("high", {size}),
+          in.block<const bool>("whole", {size}),
+          in.row<std::int32_t>("taken"),
+          in.row<bool>("chosen"),
+          reinterpret_cast<Fault*>(in.row<std::uint8_t>("faults")),
+          in.row<std::int64_t>("exceptions")};
+}
+
+/// A step that leaves it to Python to raise the error for a fault.
+class Explained final : public Step {
+ public:
+  Explained(py::object step, py::object explain)
+      : step_(step_behind(step)), owner_(std::move(step)), explain_(std::move(explain)) {}
+
+  Size operator()() override {
+    const Size events = (*step_)();
+    if ((events & some_fault) == 0) return events;
+    if (PyErr_Occurred() != nullptr) throw py::error_already_set();  // From a call into Python.
+    explain_();
+    refuse("a compiled environment failed");
+  }
+
+ private:
+  Step* step_;
+  py::object owner_;
+  py::object explain_;
+};
+
+py::object bind_compiled(const py::kwargs& arguments) {
+  Buffers in(arguments);
+  const Batch batch = in.batch();
+  if (batch.active == nullptr) refuse("this kernel needs a batch with active flags");
+  const Rows<double> state = in.value<bool>("state_by_copy")
+                                 ? in.rows<double>("state", batch.samples, in.length("state", 1))
+                                 : in.rows<double>("state");
+  auto explain = in.value<py::object>("explain");
+  const Simulate<Compiled> job{compiled(in), worlds(in, batch, state), in.value<bool>("restart")};
+  return as_function(std::make_unique<Explained>(in.bind(job), std::move(explain)));
 }
 
 void evaluate_policies(const py::kwargs& arguments) {
@@ -90,6 +149,7 @@ void register_simulators(py::module_& module) {
   define_simulator(module, "mountain_car", no_options<MountainCar>);
   define_simulator(module, "acrobot", no_options<Acrobot>);
   define_simulator(module, "cart_pole", no_options<CartPole>);
+  module.def("compiled", bind_compiled);
   module.def("evaluate_policies", evaluate_policies);
   module.attr("SOME_ENDED") = some_ended;
   module.attr("SOME_TRUNCATED") = some_truncated;

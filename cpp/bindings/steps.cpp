@@ -12,6 +12,9 @@ Step& step_in(PyObject* capsule) {
 PyObject* call(PyObject* capsule, PyObject* const* /*arguments*/, Py_ssize_t /*count*/) {
   try {
     return PyLong_FromSsize_t(step_in(capsule)());
+  } catch (py::error_already_set& error) {
+    error.restore();
+    return nullptr;
   } catch (const std::bad_alloc&) {
     return PyErr_NoMemory();
   } catch (const std::exception& error) {
@@ -22,12 +25,6 @@ PyObject* call(PyObject* capsule, PyObject* const* /*arguments*/, Py_ssize_t /*c
 
 // CPython's interpreter has a shortcut for METH_FASTCALL, but none for METH_NOARGS.
 PyCFunction entry() { return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call)); }
-
-Step* step_behind(py::handle function) {
-  PyObject* object = function.ptr();
-  const bool ours = PyCFunction_Check(object) && PyCFunction_GetFunction(object) == entry();
-  return ours ? &step_in(PyCFunction_GetSelf(object)) : nullptr;
-}
 
 class Pair final : public Step {
  public:
@@ -48,6 +45,12 @@ class Pair final : public Step {
 };
 
 }  // namespace
+
+Step* step_behind(py::handle function) {
+  PyObject* object = function.ptr();
+  const bool ours = PyCFunction_Check(object) && PyCFunction_GetFunction(object) == entry();
+  return ours ? &step_in(PyCFunction_GetSelf(object)) : nullptr;
+}
 
 py::object as_function(std::unique_ptr<Step> step) {
   static PyMethodDef method{"kernel", entry(), METH_FASTCALL, nullptr};

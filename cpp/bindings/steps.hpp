@@ -46,6 +46,9 @@ class BoundJob final : public Step {
 
 py::object as_function(std::unique_ptr<Step> step);
 
+/// The step that a function runs, or null if it is not one of these.
+Step* step_behind(py::handle function);
+
 /// One function that calls two and gives the second's result, or None unless both are steps.
 py::object joined(const py::object& first, const py::object& second);
 

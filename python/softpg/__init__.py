@@ -8,6 +8,7 @@ from softpg import envs
 from softpg._support.locations import get_cmake_dir, get_include
 from softpg._support.version import __version__
 from softpg.agents import PPO, ActorCritic, Agent, ExactAscent, Reinforce, load
+from softpg.envs import CompiledEnv
 from softpg.kernels import (
     entropy,
     gae,
@@ -36,6 +37,7 @@ __all__ = [
     "PPO",
     "ActorCritic",
     "Agent",
+    "CompiledEnv",
     "ExactAscent",
     "FiniteMDP",
     "History",

@@ -41,10 +41,61 @@ struct Table {
   double noise = 0;
 };
 
+/// What went wrong in a world of a Compiled task. The first four functions raised an exception.
+enum class Fault : std::uint8_t {
+  none,
+  reset,
+  step,
+  observe,
+  legal,
+  reward,
+  first_observation,
+  next_observation,
+  mask
+};
+
+/// A task whose functions were compiled at run time, each into a loop over worlds.
+struct Compiled {
+  /// A loop's arguments, one word each, as python/softpg/envs/compiler/loops.py reads them.
+  struct Frame {
+    Size begin = 0;
+    Size end = 0;
+    const bool* chosen = nullptr;
+    double* state = nullptr;
+    Size state_stride = 0;
+    std::uint64_t* streams = nullptr;
+    Size streams_stride = 0;
+    void* out = nullptr;
+    Size out_stride = 0;
+    const std::int64_t* params = nullptr;
+    const std::int32_t* actions = nullptr;
+    double* rewards = nullptr;
+    bool* terminated = nullptr;
+    Fault* faults = nullptr;
+    std::int64_t* exceptions = nullptr;
+  };
+  using Loop = Size (*)(const Frame*);  ///< Returns 0 unless it has noted a fault.
+
+  Loop reset = nullptr;
+  Loop step = nullptr;
+  Loop observe = nullptr;
+  Loop legal = nullptr;  ///< Or null.
+  const std::int64_t* params = nullptr;
+  Size actions = 0;
+  const double* low = nullptr;  ///< For each number of an observation, like the next two.
+  const double* high = nullptr;
+  const bool* whole = nullptr;
+  std::int32_t* taken = nullptr;  ///< Working memory, one per world, like the next.
+  bool* chosen = nullptr;
+  Fault* faults = nullptr;  ///< One per world, like the next.
+  std::int64_t* exceptions = nullptr;
+};
+
 /// The bits of Simulate's result. Each is set if it holds for any active sample.
 constexpr Size some_ended = 1;
 constexpr Size some_truncated = 2;
 constexpr Size some_unterminated = 4;
+constexpr Size some_fault = 8;
 
 /// The state of a batch of environments, and their buffers.
 struct Worlds {
@@ -62,6 +113,7 @@ struct Worlds {
   Rows<double> next_observations;  ///< The observation that the step led to.
   Rows<double> observations;       ///< The same, or the first of a new episode.
   Rows<bool> mask;                 ///< The legal actions at `observations`, if the task has a mask.
+  Rows<bool> final_mask;           ///< If wanted, those at `next_observations`, where truncated.
 };
 
 /// One step of every active world, restarting those whose episode ends; or only a restart.

@@ -1,5 +1,4 @@
-// What all simulators share: time limits, swapped actions, restarts and random streams.
-#include "population/batch.hpp"
+// What the built-in simulators share: restarts, masks and random streams.
 #include "simulators/acrobot.hpp"
 #include "simulators/bandit.hpp"
 #include "simulators/cart_pole.hpp"
@@ -7,6 +6,7 @@
 #include "simulators/dot_reacher.hpp"
 #include "simulators/mountain_car.hpp"
 #include "simulators/table.hpp"
+#include "simulators/worlds.hpp"
 
 namespace softpg::SOFTPG_TARGET {
 
@@ -20,20 +20,20 @@ class Stepper {
   }
 
   Size step() {
-    const Result result = Rules::step(task_, state_, action(), random_);
+    const Doubles action = take_action(worlds_, lanes_, live_, Rules::actions(task_));
+    const Result result = Rules::step(task_, state_, action, random_);
     age_ += 1.0;
-    const Live truncated = age_ >= Doubles(worlds_.max_episode_steps);
-    const Live ended = live_ & (result.terminated | truncated);
-    lanes_.store(worlds_.rewards, zero_unless(live_, result.reward));
-    lanes_.store(worlds_.terminated, live_ & result.terminated);
-    lanes_.store(worlds_.truncated, live_ & truncated);
+    const Size events =
+        store_outcome(worlds_, lanes_, live_, age_, result.reward, result.terminated);
+    const Live truncated = live_ & (age_ >= Doubles(worlds_.max_episode_steps));
     Rules::observe(state_, observation_);
     for (Size i = 0; i < Rules::observation_size; ++i)
       lanes_.store(worlds_.next_observations[i], observation_[i]);
-    if (xsimd::any(ended)) restart(ended);
-    return (xsimd::any(ended) ? some_ended : 0) |
-           (xsimd::any(live_ & truncated) ? some_truncated : 0) |
-           (xsimd::any(live_ & ~result.terminated) ? some_unterminated : 0);
+    if ((events & some_ended) != 0) {
+      save_mask(worlds_.final_mask, truncated);
+      restart(truncated | (live_ & result.terminated));
+    }
+    return events;
   }
 
   void restart(Live ended) {
@@ -55,34 +55,26 @@ class Stepper {
     for (Size i = 0; i < Rules::observation_size; ++i) {
       lanes_.update(worlds_.observations[i], live_, observation_[i]);
     }
-    if constexpr (requires { task_.mask; }) {
-      if (task_.mask != nullptr) save_mask();
-    }
+    save_mask(worlds_.mask, live_);
   }
 
  private:
   using Rules = Dynamics<Task>;
 
-  /// The action as the task sees it. This also moves the clock on.
-  Doubles action() const {
-    const auto last = static_cast<double>(Rules::actions(task_) - 1);
-    const Doubles given = clip(lanes_.load(worlds_.actions), 0, last);
-    const Doubles clock = lanes_.load(worlds_.clock);
-    lanes_.store(worlds_.clock, clock + zero_unless(live_, Doubles(1)));
-    return select(clock >= Doubles(worlds_.swap_actions_at), last - given, given);
-  }
-
-  void save_mask() const {
-    const Live swapped = lanes_.load(worlds_.clock) >= Doubles(worlds_.swap_actions_at);
-    const Size actions = Rules::actions(task_);
-    const auto save = [&](Live where, bool reversed) {
-      if (!xsimd::any(where)) return;
-      Rules::each_legality(task_, state_[0], [&](Size action, Live legal) {
-        lanes_.update(worlds_.mask[reversed ? actions - 1 - action : action], where, legal);
-      });
-    };
-    save(live_ & ~swapped, false);
-    save(live_ & swapped, true);
+  void save_mask([[maybe_unused]] const Rows<bool>& mask, [[maybe_unused]] Live wanted) const {
+    if constexpr (requires { task_.mask; }) {
+      if (task_.mask == nullptr || mask.data == nullptr) return;
+      const Live swapped = is_swapped(worlds_, lanes_);
+      const Size actions = Rules::actions(task_);
+      const auto save = [&](Live where, bool reversed) {
+        if (!xsimd::any(where)) return;
+        Rules::each_legality(task_, state_[0], [&](Size action, Live legal) {
+          lanes_.update(mask[reversed ? actions - 1 - action : action], where, legal);
+        });
+      };
+      save(wanted & ~swapped, false);
+      save(wanted & swapped, true);
+    }
   }
 
   const Task& task_;

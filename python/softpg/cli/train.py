@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import time
+from pathlib import Path
 
 from softpg._support import checks
 from softpg.agents import AGENTS, Agent
@@ -11,6 +12,7 @@ from softpg.models import MODELS, Linear, default_model, model_from
 from softpg.rollout import train
 from softpg.rollout.opening import Recipe
 from softpg.spaces import Layout
+from softpg.sweeps import file
 
 _NATIVE_STEPS = 3_000_000
 _GYMNASIUM_STEPS = 1_500_000
@@ -18,7 +20,9 @@ _NUMBERS = ("lr", "critic_lr", "gamma", "entropy")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("env", help="a Gymnasium id, such as CartPole-v1")
+    parser.add_argument(
+        "env", help="a Gymnasium id, such as CartPole-v1, or MODULE:NAME for your own"
+    )
     parser.add_argument("--agent", choices=AGENTS, help="default: the one that suits the model")
     parser.add_argument("--model", choices=MODELS, help="default: the one that suits the task")
     parser.add_argument("--estimator", choices=NAMES, help="default: the agent's own")
@@ -30,18 +34,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    recipe = Recipe(options.env)
+    env = file.imported(options.env, Path.cwd()) if ":" in options.env else options.env
+    recipe = Recipe(env)
     steps = _NATIVE_STEPS if recipe.task else _GYMNASIUM_STEPS
     steps = steps if options.steps is None else checks.whole("--steps", options.steps)
     agent = _agent(recipe, options)
     print(f"Training for {steps:,} steps.", flush=True)
     started = time.perf_counter()
-    history = train(agent, options.env, steps)
+    history = train(agent, env, steps)
     print(f"{len(history.returns):,} episodes took {time.perf_counter() - started:.1f} s.")
     if options.save is not None:
         agent.save(options.save)
     agent.frozen = True
-    trial = train(agent, options.env, max(1000, steps // 10))
+    trial = train(agent, env, max(1000, steps // 10))
     returns = trial.returns
     if len(returns) and trial.stuck:
         print(

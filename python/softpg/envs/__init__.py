@@ -1,16 +1,17 @@
 """Native batched simulators, registered with Gymnasium under "softpg/"."""
 
-import gymnasium
+from gymnasium import register
 
+from softpg.envs.compiled import CompiledEnv, CompiledTask
 from softpg.envs.simulator import Simulator
 from softpg.envs.tasks import TASKS, Table, Task
 
-__all__ = ["ENTRY_POINT", "TASKS", "Simulator", "Table", "Task"]
+__all__ = ["ENTRY_POINT", "TASKS", "CompiledEnv", "CompiledTask", "Simulator", "Table", "Task"]
 
 ENTRY_POINT = "softpg.envs.gymnasium:NativeEnv"
 
 for _name, _task in TASKS.items():
-    gymnasium.register(
+    register(
         _name,
         entry_point=ENTRY_POINT,
         vector_entry_point="softpg.envs.gymnasium:NativeVectorEnv",

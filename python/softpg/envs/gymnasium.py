@@ -6,30 +6,34 @@ import gymnasium
 import numpy as np
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array
 
 from softpg._engine import buffers, streams
 from softpg._engine.buffers import Array, Batch, Transition
 from softpg._support import checks
 from softpg.envs.simulator import Simulator
-from softpg.envs.tasks import TASKS
+from softpg.envs.tasks import TASKS, Task
 from softpg.spaces import Layout
 
 
 class _Copies:
     """A simulator with its own buffers, in the spaces' types."""
 
-    def __init__(self, name: str, count: int, options: dict[str, Any]) -> None:
-        self._arguments = name, count, dict(options)
+    def __init__(self, task: str | Task, count: int, options: dict[str, Any]) -> None:
+        self._arguments = task, count, dict(options)
         checks.one_of("render_mode", options.pop("render_mode", None), [None])
-        self.task = task = TASKS[name].make(**options)
-        self.actions = Layout(task.action_space)
+        self.task = task = TASKS[task].make(**options) if isinstance(task, str) else task
+        self.actions, self._layout = Layout(task.action_space), Layout(task.observation_space)
+        num_actions = int(np.ptp([self.actions.low, self.actions.high]) + 1) * task.is_masked
         self.transition = Transition(
             Batch(count, buffers.row(count, bool, True), None, count),
-            Layout(task.observation_space).size,
+            self._layout.size,
             buffers.row(count, np.int32),
-            0,
+            num_actions,
         )
+        self._final_mask = self.transition.final_mask = buffers.rows(num_actions, count, bool)
+        self._restarted = buffers.row(count, bool)
+        """Where the latest step ended an episode, and so has begun the next."""
         self.streams = buffers.rows(2, count, np.uint64)
         self.simulator = Simulator(task, self.transition, self.streams)
 
@@ -42,8 +46,13 @@ class _Copies:
         active = self.transition.active
         later = active | chosen
         active[:] = chosen
-        self.simulator.restart()
-        active[:] = later
+        if seed is None and self.task.resets_have_effects:
+            active &= ~self._restarted
+        np.copyto(self._restarted, False, where=chosen)
+        try:
+            self.simulator.restart()
+        finally:
+            active[:] = later
 
     @property
     def started(self) -> bool:
@@ -52,17 +61,43 @@ class _Copies:
     def step(self, actions: Any) -> None:
         if not self.started:
             raise ResetNeeded("step was called before reset")
-        self.transition.actions[:] = actions
+        transition = self.transition
+        transition.actions[:] = actions - self.actions.plain_states.start
         self.simulator.step()
+        if self.task.resets_have_effects:
+            np.logical_or(transition.terminated, transition.truncated, out=self._restarted)
 
-    def observations(self, lines: Array) -> Array:
+    def observations(self, lines: Array) -> Any:
         space = self.task.observation_space
-        return lines.T.astype(space.dtype, order="C").reshape(-1, *(space.shape or ()))
+        if space.shape is not None:
+            return lines.T.astype(space.dtype, order="C").reshape(-1, *space.shape)
+        each = [self._layout.observation(line) for line in lines.T]
+        out: Any = create_empty_array(space, len(each))
+        return concatenate(space, each, out)
+
+    def observation(self, lines: Array) -> Any:
+        """The first copy's."""
+        if self.task.observation_space.shape is None:
+            return self._layout.observation(lines[:, 0])
+        return self.observations(lines)[0]
+
+    def masks(self) -> Array:
+        """[copies, actions] at the observations that were last shown. A terminal one allows all."""
+        transition = self.transition
+        last = self._final_mask | transition.terminated
+        return np.where(self._restarted, last, transition.mask).T.astype(np.int8, order="C")
 
     def _arrays(self) -> list[Array]:
         simulator, transition = self.simulator, self.transition
-        own = [simulator.state, simulator.clock, simulator.age, self.streams]
-        return [*own, transition.active, transition.observations, transition.next_observations]
+        own = [simulator.state, simulator.clock, simulator.age, self.streams, self._restarted]
+        masks = [transition.mask, self._final_mask, transition.terminated]
+        return [
+            *own,
+            *masks,
+            transition.active,
+            transition.observations,
+            transition.next_observations,
+        ]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Copies, self._arguments, self._arrays()
@@ -82,9 +117,9 @@ def _refuse_options(options: dict[str, Any] | None, *known: str) -> None:
 
 
 class NativeEnv(gymnasium.Env[Any, Any]):
-    """One copy of a task. Its time limit is the wrapper that ``gymnasium.make`` adds."""
+    """One copy of a task. For an id, the time limit is the wrapper that ``gymnasium.make`` adds."""
 
-    def __init__(self, task: str, **options: Any) -> None:
+    def __init__(self, task: str | Task, **options: Any) -> None:
         self._copies = _Copies(task, 1, {"max_episode_steps": -1, **options})
         self.task = self._copies.task
         self.observation_space = self.task.observation_space
@@ -109,24 +144,23 @@ class NativeEnv(gymnasium.Env[Any, Any]):
         super().reset(seed=seed)
         fresh = seed is not None or not self._copies.started
         self._copies.reset(int(self.np_random.integers(2**63)) if fresh else None)
-        return self._copies.observations(self._copies.transition.observations)[0], {}
+        return self._copies.observation(self._copies.transition.observations), self._info()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         copies, transition = self._copies, self._copies.transition
         copies.step(copies.actions.vector(action, "action"))
         flags = transition.terminated.item(), transition.truncated.item()
-        return (
-            copies.observations(transition.next_observations)[0],
-            transition.rewards.item(),
-            *flags,
-            {},
-        )
+        observation = copies.observation(transition.next_observations)
+        return observation, transition.rewards.item(), *flags, self._info()
+
+    def _info(self) -> dict[str, Any]:
+        return {"action_mask": self._copies.masks()[0]} if self._copies.transition.masked else {}
 
 
 class NativeVectorEnv(VectorEnv):  # type: ignore[type-arg, unused-ignore]
     """``num_envs`` copies of a task. Each resets in the call after its episode ends."""
 
-    def __init__(self, task: str, num_envs: int = 1, **options: Any) -> None:
+    def __init__(self, task: str | Task, num_envs: int = 1, **options: Any) -> None:
         self.num_envs = checks.whole("num_envs", num_envs, high=2**27)
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP, "render_modes": []}
         self._copies = _Copies(task, self.num_envs, options)
@@ -157,7 +191,8 @@ class NativeVectorEnv(VectorEnv):  # type: ignore[type-arg, unused-ignore]
         last = transition.next_observations.copy()
         copies.reset(seed, chosen)
         transition.next_observations[:] = last
-        return copies.observations(np.where(transition.active, transition.observations, last)), {}
+        shown = np.where(transition.active, transition.observations, last)
+        return copies.observations(shown), self._info()
 
     def step(self, actions: Any) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         copies, transition = self._copies, self._copies.transition
@@ -169,4 +204,10 @@ class NativeVectorEnv(VectorEnv):  # type: ignore[type-arg, unused-ignore]
         observations = copies.observations(
             np.where(active, transition.next_observations, transition.observations)
         )
-        return observations, np.where(active, transition.rewards, 0), terminated, truncated, {}
+        rewards = np.where(active, transition.rewards, 0)
+        return observations, rewards, terminated, truncated, self._info()
+
+    def _info(self) -> dict[str, Any]:
+        if not self._copies.transition.masked:
+            return {}
+        return {"action_mask": self._copies.masks(), "_action_mask": np.ones(self.num_envs, bool)}

@@ -14,15 +14,15 @@ class Simulator:
         self.task = task
         self._streams = streams
         num_envs = transition.batch.samples
-        self.state = buffers.rows(task.state_size, num_envs)
+        self.state = task.new_state(num_envs)
         self.clock = buffers.row(num_envs)
         self.age = buffers.row(num_envs)
-        parameters = task.parameters
-        transition.masked = parameters.get("legal") is not None
+        transition.masked = task.is_masked
+        if transition.final_mask is not None:
+            transition.final_mask[:] = True
         bind = functools.partial(
-            type(task).kernel,
+            task.binder(transition, self.state),
             streams=streams,
-            state=self.state,
             clock=self.clock,
             age=self.age,
             max_episode_steps=float(task.max_episode_steps),
@@ -31,8 +31,8 @@ class Simulator:
             observations=transition.observations,
             next_observations=transition.next_observations,
             mask=transition.mask if transition.masked else None,
+            final_mask=transition.final_mask if transition.masked else None,
             **transition.outcome(),
-            **parameters,
         )
         self.step = bind(restart=False)
         self.restart = bind(restart=True)

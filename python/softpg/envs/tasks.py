@@ -11,11 +11,12 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from softpg import _core
-from softpg._engine.buffers import Kernel
+from softpg._engine import buffers
+from softpg._engine.buffers import Array, Kernel, Transition
 from softpg._support import checks
 from softpg.mdp import FiniteMDP
 
-_SHARED_OPTIONS = ("max_episode_steps", "swap_actions_at")
+SHARED_OPTIONS = ("max_episode_steps", "swap_actions_at")
 
 
 class Task:
@@ -28,20 +29,37 @@ class Task:
     action_space: spaces.Space[Any]
     max_episode_steps = math.inf
     swap_actions_at = math.inf
+    resets_have_effects = False
+    """Whether a reset may change what later episodes are like, so that none may be made twice."""
 
     @classmethod
     def make(cls, *arguments: Any, **options: Any) -> "Task":
         own = list(inspect.signature(cls).parameters)[len(arguments) :]
         for name in options:
-            checks.one_of(f"an option of {cls.__name__}", name, [*own, *_SHARED_OPTIONS])
-        limit, swap = (options.pop(name, None) for name in _SHARED_OPTIONS)
+            checks.one_of(f"an option of {cls.__name__}", name, [*own, *SHARED_OPTIONS])
+        limit, swap = (options.pop(name, None) for name in SHARED_OPTIONS)
         task = cls(*arguments, **options)
-        limit = task.default_limit if limit is None else limit
-        if limit is not None and limit != -1:  # Gymnasium writes "no limit" as -1.
-            task.max_episode_steps = checks.whole("max_episode_steps", limit)
-        if swap is not None:
-            task.swap_actions_at = checks.whole("swap_actions_at", swap, 0)
+        task.limit(limit, swap)
         return task
+
+    def limit(self, max_episode_steps: Any, swap_actions_at: Any) -> None:
+        steps = self.default_limit if max_episode_steps is None else max_episode_steps
+        if steps is not None and steps != -1:  # Gymnasium writes "no limit" as -1.
+            self.max_episode_steps = checks.whole("max_episode_steps", steps)
+        if swap_actions_at is not None:
+            self.swap_actions_at = checks.whole("swap_actions_at", swap_actions_at, 0)
+
+    def new_state(self, num_envs: int) -> Array:
+        """[state_size, num_envs] zeros."""
+        return buffers.rows(self.state_size, num_envs)
+
+    def binder(self, transition: Transition, state: Array) -> Callable[..., Kernel]:
+        """The kernel, lacking only the buffers that every task has."""
+        return functools.partial(type(self).kernel, state=state, **self.parameters)
+
+    @property
+    def is_masked(self) -> bool:
+        return self.parameters.get("legal") is not None
 
     @property
     def parameters(self) -> dict[str, Any]:

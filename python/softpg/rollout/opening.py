@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from softpg._support import checks
-from softpg.envs import ENTRY_POINT, TASKS, Table, Task
+from softpg.envs import ENTRY_POINT, TASKS, CompiledEnv, CompiledTask, Table, Task
 from softpg.mdp import FiniteMDP
 from softpg.mdp.layers import beyond_table
 from softpg.rollout.single_envs import EnvSource
@@ -20,9 +20,10 @@ from softpg.rollout.vector_envs import VectorSource
 
 
 class Recipe:
-    """Makes any number of copies of an environment, from an id, a spec, a FiniteMDP or a factory.
+    """Makes any number of copies of an environment, from an id, a spec, a task or a factory.
 
-    A factory returns an Env. If it has a parameter ``num_envs``, it returns a VectorEnv instead.
+    A task is a FiniteMDP or a CompiledEnv. A factory returns an Env or, if it has a parameter
+    ``num_envs``, a VectorEnv.
     """
 
     def __init__(self, env: Any, options: Mapping[str, Any] | None = None) -> None:
@@ -42,6 +43,8 @@ class Recipe:
         env, options = self._env, self._options
         if isinstance(env, FiniteMDP):
             return Table.make(env, **options)
+        if isinstance(env, CompiledEnv):
+            return CompiledTask(env, options)
         if (preset := _native_options(env)) is not None:
             # As in gymnasium.make, a time limit of None leaves the spec's in force.
             kept = {x for x in preset if x == "max_episode_steps" and options.get(x) is None}
@@ -97,8 +100,9 @@ def _resolved(env: Any) -> Any:
     """An id becomes its spec, which means the same in a process that never registered it."""
     if isinstance(env, str):
         module, _, name = env.rpartition(":")
-        if module:
-            importlib.import_module(module)
+        found = getattr(importlib.import_module(module), name, None) if module else None
+        if isinstance(found, CompiledEnv):
+            return found
         if name not in gymnasium.registry:
             versions = [
                 spec for spec in gymnasium.registry.values() if spec.id.startswith(f"{name}-v")
@@ -108,9 +112,10 @@ def _resolved(env: Any) -> Any:
                 raise ValueError(f"env {name!r} is not a registered Gymnasium id.{hint}")
             return max(versions, key=lambda spec: spec.version or 0)
         return gymnasium.spec(name)
-    if not (isinstance(env, FiniteMDP | EnvSpec) or callable(env)):
+    if not (isinstance(env, FiniteMDP | CompiledEnv | EnvSpec) or callable(env)):
         raise TypeError(
-            f"env must be an id, a FiniteMDP or a function that makes an environment, got {env!r}"
+            "env must be an id, a FiniteMDP, a CompiledEnv or a function that makes an environment, "
+            f"got {env!r}"
         )
     return env
 

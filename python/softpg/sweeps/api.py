@@ -37,7 +37,7 @@ def sweep(
 
     Args:
         agent: A class such as ``ActorCritic``, or its name.
-        env: An id, a FiniteMDP, or a function that makes an environment.
+        env: An id, a FiniteMDP, a CompiledEnv, or a function that makes an environment.
         grid: The values to try for each option. "env.noise" varies the task, and "model.tiles"
             the model.
         params, env_params: The options of the agent and of the environment that stay fixed.

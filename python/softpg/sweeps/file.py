@@ -32,7 +32,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
             raise ValueError(f"{path} must name the {key} in quotes, above any [table]")
     home = Path(path).absolute().parent
     if ":" in arguments["env"]:
-        arguments["env"] = _imported(arguments["env"], home)
+        arguments["env"] = imported(arguments["env"], home)
     for name in ("params", "env_params"):
         if isinstance(table := arguments.get(name), dict):
             prefix = "env." * (name == "env_params")
@@ -106,11 +106,11 @@ def _value(key: str, item: Any, home: Path) -> Any:
     if isinstance(item, dict):
         return {name: _value(f"{key}.{name}", inner, home) for name, inner in item.items()}
     if key == "estimator" and isinstance(item, str) and ":" in item:
-        return _imported(item, home)
+        return imported(item, home)
     return item
 
 
-def _imported(reference: str, home: Path) -> Any:
+def imported(reference: str, home: Path) -> Any:
     """ "module:name" is an attribute of a module, or an id that the module registers."""
     module_name, _, name = reference.partition(":")
     if str(home) not in sys.path:  # It stays, as a script's folder does, for later imports.

@@ -30,7 +30,7 @@ class Remote(Pool):
             is_native = all(group.recipe.task for group in experiment.groups)
             spare = experiment.learners // (_FEWEST_NATIVE_RUNS if is_native else 1)
             self.workers = max(1, self._threads(), min(_GUESSED_WORKERS, spare))
-        if experiment.runs_user_code and isinstance(sent, bytes):
+        if isinstance(sent, bytes) and (experiment.runs_user_code or experiment.user_code.modules):
             self.call(Experiment.try_opening, experiment)
 
     def _threads(self) -> int:
