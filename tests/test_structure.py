@@ -9,8 +9,9 @@ from pathlib import Path
 import softpg as pg
 
 LAYERS = [
-    "__main__", "__init__", "cli", "interop", "paper", "report", "sweeps", "rollout", "agents", "critics",
-    "estimators", "envs", "models", "mdp", "storage", "kernels", "spaces", "_engine", "_support", "_core",
+    "__main__", "__init__", "cli", "interop", "paper", "report", "sweeps", "rollout", "algorithms",
+    "agents", "learning", "critics", "estimators", "envs", "models", "mdp", "storage", "kernels", "spaces",
+    "_engine", "_support", "_core",
 ]  # fmt: skip
 
 

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "operands.hpp"
-#include "softpg/population.hpp"
+#include "softpg/operations.hpp"
 #include "steps.hpp"
 
 namespace softpg::python {
@@ -43,7 +43,7 @@ class Buffers {
       return learner >= 0 && learner < batch.learners;
     };
     if (!std::all_of(batch.learner_index, batch.learner_index + samples_, known))
-      refuse("an learner is out of range");
+      refuse("a learner is out of range");
     return batch;
   }
 
@@ -54,6 +54,30 @@ class Buffers {
   template <class T>
   T* row(const char* name) const {
     return block<T>(name, {samples_});
+  }
+  template <class T>
+  T* optional_row(const char* name) const {
+    return has(name) ? row<T>(name) : nullptr;
+  }
+
+  /// The addresses of a list of rows.
+  template <class T>
+  T* const* row_list(const char* name, Size count, Size length) const {
+    const py::tuple listed(argument(name));
+    if (Size(listed.size()) != count) refuse("{} must list {} rows", name, count);
+    py::array_t<std::uintptr_t> addresses(count);
+    auto** rows = reinterpret_cast<T**>(addresses.mutable_data());
+    for (Size i = 0; i < count; ++i) rows[i] = view<T>(listed[i], name, {length});
+    kept_.append(py::make_tuple(listed, addresses));
+    return rows;
+  }
+
+  /// Rows whose strides may be 0.
+  Broadcast broadcast(const char* name, Size count) const {
+    const py::array array = checked<const double>(argument(name), name, {count, samples_});
+    if (array.strides(1) != 0) rows<const double>(name);
+    return {data_of<const double>(array), array.strides(0) / Size{sizeof(double)},
+            samples_ > 1 && array.strides(1) == 0};
   }
 
   template <class T>
@@ -77,7 +101,8 @@ class Buffers {
   template <class Job>
   py::object bind(const Job& job) const {
     check_all_read();
-    return as_function(std::make_unique<BoundJob<Job>>(job, used_, arguments_));
+    return as_function(
+        std::make_unique<BoundJob<Job>>(job, used_, py::make_tuple(arguments_, kept_)));
   }
 
  private:
@@ -115,6 +140,7 @@ class Buffers {
 
   py::kwargs arguments_;
   mutable py::set read_;
+  mutable py::list kept_;
   Size samples_ = 0;
   const std::int64_t* used_ = nullptr;
 };

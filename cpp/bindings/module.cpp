@@ -54,5 +54,6 @@ PYBIND11_MODULE(_core, module) {
   register_policy(module);
   register_returns(module);
   register_population(module);
+  register_operations(module);
   register_simulators(module);
 }

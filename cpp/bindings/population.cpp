@@ -47,10 +47,11 @@ Gather gather(const Buffers& in, const Batch& batch) {
 Scatter scatter(const Buffers& in, const Batch& batch) {
   const auto directions = in.rows<const double>("directions");
   return {batch,
-          linear_map(in, batch, directions.count),
+          linear_map(in, batch, directions.count + 1),
           directions,
+          in.optional_row<const double>("value_directions"),
           in.block<const double>("logit_rates", {batch.learners}),
-          in.has("value_rates") ? in.block<const double>("value_rates", {batch.learners}) : nullptr,
+          in.block<const double>("value_rates", {batch.learners}),
           in.block<bool>("diverged", {batch.learners})};
 }
 
@@ -60,6 +61,7 @@ Regress regress(const Buffers& in, const Batch& batch) {
           linear_map(in, batch, output + 1),
           output,
           in.row<const double>("targets"),
+          in.optional_row<const double>("shares"),
           in.block<const double>("rates", {batch.learners}),
           in.block<bool>("diverged", {batch.learners})};
 }
@@ -95,15 +97,16 @@ Rows<const double> logits_of(const Buffers& in) {
 }
 
 Choose choose(const Buffers& in, const Batch& batch) {
+  const bool draws = in.has("streams");
   const auto logits = logits_of(in);
   return {batch,
           logits,
           in.has("mask") ? in.rows<const bool>("mask", logits.count) : Rows<const bool>{},
-          in.rows<std::uint64_t>("streams", 2),
+          draws ? in.rows<std::uint64_t>("streams", 2) : Streams{},
           in.rows<double>("probs", logits.count),
           in.row<double>("entropy"),
-          in.has("excess") ? in.row<double>("excess") : nullptr,
-          in.row<int32_t>("actions")};
+          in.optional_row<double>("excess"),
+          draws ? in.row<int32_t>("actions") : nullptr};
 }
 
 Estimate estimate(const Buffers& in, const Batch& batch) {
@@ -114,11 +117,11 @@ Estimate estimate(const Buffers& in, const Batch& batch) {
       in.rows<const double>("probs", logits.count),
       in.row<const int32_t>("actions"),
       in.row<const double>("advantages"),
-      in.has("weights") ? in.row<const double>("weights") : nullptr,
+      in.optional_row<const double>("weights"),
       in.block<const int32_t>("estimators", {batch.learners}),
       in.has("entropy_bonus") ? in.block<const double>("entropy_bonus", {batch.learners}) : nullptr,
       in.has("log_barrier") ? in.block<const double>("log_barrier", {batch.learners}) : nullptr,
-      in.has("bonus_weights") ? in.row<const double>("bonus_weights") : nullptr,
+      in.optional_row<const double>("bonus_weights"),
       in.rows<double>("out", logits.count)};
 }
 
@@ -135,39 +138,6 @@ TemporalDifference temporal_difference(const Buffers& in, const Batch& batch) {
 Discount discount(const Buffers& in, const Batch& batch) {
   return {batch, in.row<const double>("discounts"), in.row<const bool>("terminated"),
           in.row<const bool>("truncated"), in.row<double>("weights")};
-}
-
-Trajectories trajectories(const Buffers& in, Size samples) {
-  const Size capacity = in.length("kept_reals", 1);
-  return {in.block<double>("kept_reals", {samples, capacity, in.length("reals") + 2}),
-          in.block<int32_t>("kept_integers", {samples, capacity, in.length("integers")}),
-          in.block<int32_t>("lengths", {samples}), capacity};
-}
-
-Remember remember(const Buffers& in, const Batch& batch) {
-  return {batch,
-          trajectories(in, batch.samples),
-          in.rows<const double>("reals"),
-          in.rows<const int32_t>("integers"),
-          in.row<const double>("terms"),
-          in.row<const double>("decays")};
-}
-
-Recall recall(const Buffers& in, const Batch& batch) {
-  const bool ended = in.has("terminated");
-  const Size room = in.length("sums");
-  return {batch,
-          trajectories(in, batch.samples),
-          ended ? in.row<const bool>("terminated") : nullptr,
-          ended ? in.row<const bool>("truncated") : nullptr,
-          ended ? in.row<const double>("tails") : nullptr,
-          room,
-          in.block<std::int64_t>("steps", {1}),
-          in.block<int32_t>("learner_index", {room}),
-          in.rows<double>("reals", any, room),
-          in.rows<int32_t>("integers", any, room),
-          in.block<double>("sums", {room}),
-          in.has("totals") ? in.block<double>("totals", {room}) : nullptr};
 }
 
 Progress progress(const Buffers& in, const Batch& batch) {
@@ -217,11 +187,10 @@ void register_population(py::module_& module) {
   define_kernel(module, "estimate", estimate);
   define_kernel(module, "temporal_difference", temporal_difference);
   define_kernel(module, "discount", discount);
-  define_kernel(module, "remember", remember);
-  define_kernel(module, "recall", recall);
   define_kernel(module, "record", record);
   define_kernel(module, "tally", tally);
   module.def("joined", joined);
+  module.def("repeated", repeated);
   module.attr("RECORD_ROWS") = Size{Record::row_count};
   module.attr("RECORD_BIN") = Size{Record::bin};
   module.attr("RECORD_SPENT") = Size{Record::spent};

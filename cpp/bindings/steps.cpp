@@ -26,7 +26,7 @@ PyObject* call(PyObject* capsule, PyObject* const* /*arguments*/, Py_ssize_t /*c
 // CPython's interpreter has a shortcut for METH_FASTCALL, but none for METH_NOARGS.
 PyCFunction entry() { return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call)); }
 
-class Pair final : public Step {
+class Pair : public Step {
  public:
   Pair(const py::object& first, const py::object& second)
       : first_(step_behind(first)),
@@ -38,11 +38,32 @@ class Pair final : public Step {
     return (*second_)();
   }
 
- private:
+ protected:
   Step* first_;
   Step* second_;
+
+ private:
   py::tuple owners_;
 };
+
+class Repetition final : public Pair {
+ public:
+  using Pair::Pair;
+
+  Size operator()() override {
+    for (Size turn = 1; (*first_)() > 0; ++turn) {
+      (*second_)();
+      if (turn % 8 == 0 && PyErr_CheckSignals() != 0) throw py::error_already_set();
+    }
+    return 0;
+  }
+};
+
+template <class Both>
+py::object both(const py::object& first, const py::object& second) {
+  if (step_behind(first) == nullptr || step_behind(second) == nullptr) return py::none();
+  return as_function(std::make_unique<Both>(first, second));
+}
 
 }  // namespace
 
@@ -60,8 +81,11 @@ py::object as_function(std::unique_ptr<Step> step) {
 }
 
 py::object joined(const py::object& first, const py::object& second) {
-  if (step_behind(first) == nullptr || step_behind(second) == nullptr) return py::none();
-  return as_function(std::make_unique<Pair>(first, second));
+  return both<Pair>(first, second);
+}
+
+py::object repeated(const py::object& next, const py::object& body) {
+  return both<Repetition>(next, body);
 }
 
 }  // namespace softpg::python

@@ -52,4 +52,7 @@ Step* step_behind(py::handle function);
 /// One function that calls two and gives the second's result, or None unless both are steps.
 py::object joined(const py::object& first, const py::object& second);
 
+/// One function that calls `body` for as long as `next` gives more than 0, or None likewise.
+py::object repeated(const py::object& next, const py::object& body);
+
 }  // namespace softpg::python

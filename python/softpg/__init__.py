@@ -7,8 +7,21 @@ from typing import TYPE_CHECKING
 from softpg import envs
 from softpg._support.locations import get_cmake_dir, get_include
 from softpg._support.version import __version__
-from softpg.agents import PPO, ActorCritic, Agent, ExactAscent, Reinforce, load
+from softpg.agents import (
+    Agent,
+    Algorithm,
+    Learner,
+    Observation,
+    PerLearner,
+    Range,
+    State,
+    Step,
+    Value,
+    Weights,
+)
+from softpg.algorithms import PPO, ActorCritic, ExactAscent, Reinforce, load
 from softpg.envs import CompiledEnv
+from softpg.estimators import Estimator
 from softpg.kernels import (
     entropy,
     gae,
@@ -37,14 +50,24 @@ __all__ = [
     "PPO",
     "ActorCritic",
     "Agent",
+    "Algorithm",
     "CompiledEnv",
+    "Estimator",
     "ExactAscent",
     "FiniteMDP",
     "History",
+    "Learner",
     "Linear",
+    "Observation",
+    "PerLearner",
+    "Range",
     "Reinforce",
+    "State",
+    "Step",
     "Tabular",
     "Tiles",
+    "Value",
+    "Weights",
     "__version__",
     "entropy",
     "envs",

@@ -1,117 +1,119 @@
 """Estimators turn advantages into logit gradients, g = δ·(e_A - c·π)."""
 
+import abc
+import functools
+import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
-from softpg import _core
 from softpg._engine import buffers
-from softpg._engine.buffers import Array, Kernel
-from softpg._engine.streams import Generator
+from softpg._engine.buffers import Array
+from softpg._engine.options import Configurable
 from softpg._support import checks
-from softpg.models import Samples
-
-Function: TypeAlias = Callable[[Array, Array, Array, Array], Any]
-"""A user's estimator: (logits, probs, actions, advantages) to g, with rows as samples."""
-Choice: TypeAlias = str | Function
 
 NAMES = ("reg", "alt", "guarded", "natural")  # In the order of the kernels' codes.
 
 
-class Estimators:
-    """Each learner's estimator, and what is added to its gradient."""
+class Estimator(Configurable, abc.ABC):
+    """An estimator of your own, which runs at native speed.
 
-    def __init__(self, given: Any, numbers: dict[str, Array], generator: Generator) -> None:
-        learners = len(generator.words)
+    Annotated fields are its options, and ``State`` fields what it keeps, as in an ``Algorithm``.
+    """
+
+    @abc.abstractmethod
+    def gradient(self, learner: Any, step: Any, advantage: Any) -> Any:
+        """The uphill direction of the logits for one step: a vector with a number per action."""
+
+    def _start(self) -> None:
+        for name, option in self._options.items():
+            if option.per_learner:
+                vars(self)[name] = checks.real(name, vars(self)[name])
+
+    def replace(self, **changes: Any) -> Self:
+        """The same estimator with other options."""
+        return type(self)(**{**self.options, **changes})
+
+    def _kind(self) -> tuple[Any, ...]:
+        """What learners must have in common to share one recording of ``gradient``."""
+        options = self._options.items()
+        return type(self), [repr(vars(self)[name]) for name, x in options if not x.per_learner]
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={value!r}" for name, value in self.options.items())
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+Function: TypeAlias = Callable[[Array, Array, Array, Array], Any]
+"""A user's estimator: (logits, probs, actions, advantages) to g, with rows as samples."""
+Choice: TypeAlias = Literal["reg", "alt", "guarded", "natural"] | Estimator | Function
+
+
+def checked(choice: Any) -> Any:
+    if isinstance(choice, type) and issubclass(choice, Estimator):
+        return choice()
+    if isinstance(choice, Estimator) or callable(choice):
+        return choice
+    return checks.one_of("estimator", choice, NAMES)
+
+
+def option_names(choice: Any) -> list[str]:
+    """An ``Estimator``'s fields, or a function's arguments after the first four."""
+    if isinstance(choice, Estimator):
+        return list(choice.options)
+    return list(inspect.signature(choice).parameters)[4:] if callable(choice) else []
+
+
+def with_options(choice: Any, options: dict[str, Any]) -> Any:
+    """The estimator with those of these options that it has."""
+    known = {name: options[name] for name in option_names(choice) if name in options}
+    if isinstance(choice, Estimator):
+        return choice.replace(**known)
+    return functools.partial(choice, **known) if known else choice
+
+
+class Estimators:
+    """Each learner's estimator."""
+
+    def __init__(self, given: Any, learners: int) -> None:
         several = isinstance(given, Sequence | np.ndarray) and not isinstance(given, str)
-        self.choices: list[Choice] = list(given) if several else [given]
+        self.choices: list[Any] = list(given) if several else [given]
         if several and len(given) != learners:
             raise ValueError(
                 f"estimator must be one value, or one for each of {learners} learner(s), "
                 f"got {len(given)}"
             )
-        # A user's function gets a code past the names, which the kernel treats as ALT.
-        self._known: list[Choice] = list(NAMES)
-        for choice in self.choices:
-            if not (isinstance(choice, str) and choice in NAMES) and choice not in self._known[4:]:
-                self._known.append(
-                    choice if callable(choice) else checks.one_of("estimator", choice, NAMES)
+        self.own: dict[int, Estimator | Function] = {}
+        """The user's, by codes past those of the names. The kernel treats them as ALT."""
+        distinct = {id(choice): choice for choice in self.choices}
+        distinct = {key: checked(choice) for key, choice in distinct.items()}
+        self.choices = [distinct[id(choice)] for choice in self.choices]
+        codes = {id(choice): self._code(choice) for choice in distinct.values()}
+        self.codes = buffers.row(learners, np.int32, [codes[id(x)] for x in self.choices])
+        self.numbers = {
+            code: {
+                name: buffers.row(
+                    learners, fill=[self._option(x, kind, name) for x in self.choices]
                 )
-        self.codes = buffers.row(learners, np.int32, [*map(self._known.index, self.choices)])
-        self._bonuses = {
-            name: numbers[option]
-            for name, option in [("entropy_bonus", "entropy"), ("log_barrier", "log_barrier")]
-            if numbers[option].any()
+                for name, option in kind._options.items()
+                if option.per_learner
+            }
+            for code, kind in self.own.items()
+            if isinstance(kind, Estimator)
         }
-        self._noise = numbers["gradient_noise"] if numbers["gradient_noise"].any() else None
-        self._generator = generator
+        """The options that differ between the learners of each code."""
 
-    def estimator(
-        self,
-        samples: Samples,
-        advantages: Array,
-        out: Array,
-        weights: Array | None,
-        bonus_weights: Array | None,
-    ) -> Kernel:
-        """Binds the step that writes the samples' gradients to ``out`` [actions, samples].
+    @staticmethod
+    def _option(choice: Any, kind: Estimator, name: str) -> float:
+        return vars(choice if type(choice) is type(kind) else kind)[name]
 
-        Weights, if given, multiply the gradient and what is added to it.
-        """
-        custom = len(self._known) > len(NAMES)
-        # With no advantage the kernel gives the bonuses alone, and a user's function adds the rest.
-        named = buffers.row(samples.batch.samples) if custom else advantages
-        native = _core.estimate(
-            batch=samples.batch,
-            logits=samples.logits,
-            probs=samples.probs,
-            actions=samples.actions,
-            advantages=named,
-            weights=weights,
-            bonus_weights=bonus_weights,
-            estimators=self.codes,
-            out=out,
-            **self._bonuses,
-        )
-        if custom:
-            codes = samples.batch.per_sample(self.codes)
-            native = buffers.in_turn(
-                lambda: np.copyto(named, np.where(codes < len(NAMES), advantages, 0)),
-                native,
-                lambda: self._add_custom(samples, codes, advantages, out, weights),
-            )
-        if self._noise is None:
-            return native
-        scale = samples.batch.per_sample(self._noise)
-        return buffers.in_turn(native, lambda: self._add_noise(samples, out, scale, bonus_weights))
-
-    def _add_custom(
-        self, samples: Samples, codes: Array, advantages: Array, out: Array, weights: Array | None
-    ) -> None:
-        usable = np.isfinite(advantages) & np.isfinite(samples.probs).all(axis=0)
-        out[:, ~usable] = np.nan
-        if samples.batch.active is not None:
-            usable &= samples.batch.active
-        for code, function in enumerate(self._known):
-            if callable(function) and len(rows := np.flatnonzero(usable & (codes == code))):
-                gradient = _call(function, samples, advantages, rows).T
-                out[:, rows] += gradient if weights is None else gradient * weights[rows]
-
-    def _add_noise(self, samples: Samples, out: Array, scale: Array, weights: Array | None) -> None:
-        from scipy.special import ndtri
-
-        batch = samples.batch
-        rows = np.arange(batch.samples) if batch.active is None else np.flatnonzero(batch.active)
-        noise = ndtri(
-            self._generator.uniform(batch.per_sample(np.arange(batch.learners))[rows], len(out))
-        )
-        out[:, rows] += noise * (scale if weights is None else scale * weights)[rows]
-
-
-def _call(function: Function, samples: Samples, advantages: Array, rows: Array) -> Array:
-    logits = samples.logits.T[rows]
-    actions = samples.actions[rows].astype(np.int64)
-    gradient = function(logits, samples.probs.T[rows], actions, advantages[rows])
-    name = "the result of the estimator function"
-    return checks.shaped(name, checks.real_array(name, gradient), logits.shape)
+    def _code(self, choice: Any) -> int:
+        if isinstance(choice, str):
+            return NAMES.index(choice)
+        for code, known in self.own.items():
+            both = isinstance(choice, Estimator) and isinstance(known, Estimator)
+            if choice._kind() == known._kind() if both else choice is known:  # type: ignore[union-attr]
+                return code
+        self.own[code := len(NAMES) + len(self.own)] = choice
+        return code

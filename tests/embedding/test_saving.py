@@ -12,6 +12,7 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
 import softpg as pg
+from softpg.storage import export
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 MIXED = spaces.Dict(
@@ -153,9 +154,9 @@ def test_a_damaged_file_is_refused_or_unharmed(tmp_path, rng):
 
 
 def test_a_newer_format_and_a_pickle_are_refused(tmp_path):
-    np.savez(tmp_path / "newer.npz", description=np.frombuffer(b'{"format": 2}', "u1"))
+    np.savez(tmp_path / "newer.npz", description=np.frombuffer(b'{"format": 99}', "u1"))
     np.savez(tmp_path / "pickled.npz", description=np.array([{}]))
-    with pytest.raises(ValueError, match=r"format 2.*upgrade softpg"):
+    with pytest.raises(ValueError, match=r"format 99.*upgrade softpg"):
         pg.load(tmp_path / "newer.npz")
     with pytest.raises(ValueError, match="not a saved agent"):
         pg.load(tmp_path / "pickled.npz")
@@ -169,3 +170,24 @@ def test_format_1_still_opens_whole():
     assert_allclose(agent.probs([0.3, -0.4]), expected["probs after the episode"], rtol=1e-12)
     assert [agent.act([0, 0]) for _ in range(20)] == expected["actions"]
     assert pg.load_results(FIXTURES / "sweep-1").equals(xarray.Dataset.from_dict(expected["sweep"]))
+
+
+@pytest.mark.parametrize("file", sorted(FIXTURES.glob("agent-1-*")), ids=os.path.basename)
+def test_format_1_carries_on_as_its_release_did(file):
+    name, rng = file.stem.removeprefix("agent-1-"), np.random.default_rng(1)
+    before, after = json.loads((FIXTURES / "expected-agents-1.json").read_text())[name]
+    agent = pg.load(file) if file.suffix == ".npz" else pickle.loads(file.read_bytes())
+    assert_allclose(agent.probs([0.3, -0.4]), before, rtol=1e-6)
+    for step in range(20):
+        agent.observe(rng.normal(), seen := rng.uniform(-1, 1, 2), (step, name) == (19, "network"))
+        agent.act(seen)
+    assert_allclose(agent.probs([0.3, -0.4]), after, rtol=1e-5)
+    assert np.abs(np.subtract(before, after)).max() > 1e-4
+
+
+def test_a_frozen_agent_exports_no_step_sizes(tmp_path):
+    agent = pg.ActorCritic(2, 2)
+    agent.frozen = True
+    agent.export(tmp_path / "policy")
+    policy = np.frombuffer((tmp_path / "policy").read_bytes(), export.POLICY, 1, offset=16)[0]
+    assert (policy["lr"], policy["critic_lr"], policy["gamma"]) == (0, 0, 0.99)

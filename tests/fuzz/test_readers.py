@@ -173,16 +173,22 @@ def test_sweep_folders(cases, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "place"), [("rollouts1", (0, 0)), ("desk1", (0, 0)), ("desk1", (1, 0))]
+    ("name", "place"),
+    [
+        ("rollouts1.0.action", (0, 0)),
+        ("rollouts1.0.feature_index", (0, 0)),
+        ("desk1.integers", (0, 0)),
+        ("desk1.integers", (1, 0)),
+    ],
 )
 @pytest.mark.parametrize("index", [-1, 99])
 def test_a_stored_action_or_feature_out_of_range(tmp_path, name, place, index):
     play(agent := AGENTS["linear"]())
     agent.save(path := tmp_path / "agent.npz")
     arrays = dict(np.load(path))
-    arrays[f"{name}.integers"][place] = index
+    arrays[name][place] = index
     np.savez(path, **arrays)
-    with pytest.raises(ValueError, match=f"is damaged.* in {name}.integers must be"):
+    with pytest.raises(ValueError, match=f"is damaged.*{name} must be"):
         pg.load(path)
 
 

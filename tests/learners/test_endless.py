@@ -52,7 +52,7 @@ def test_reinforce_cuts_an_episode_where_the_critic_can_stand_in(gamma, length):
         agent.act(min(step, 1))
         agent.observe(1.0, 1)
     assert agent.value(0) == pytest.approx((gamma ** np.arange(length)).sum() + 7 * gamma**length)
-    assert not agent.decisions.open[None].rollout.trajectories.lengths.any()
+    assert not agent.decisions.open[None].rollout.trajectories[0].lengths.any()
 
 
 @pytest.mark.parametrize("mode", [None, *AutoresetMode])

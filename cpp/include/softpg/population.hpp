@@ -60,15 +60,16 @@ struct Gather {
   Rows<double> outputs;
 };
 
-/// weights += features^T * (rate * directions), where the last direction is the value's.
+/// weights += features^T * (rate * directions), for the logits and for the value after them.
 /// A learner with a step that is not finite is marked diverged, and never changes again.
 /// Returns 1 if it marked any.
 struct Scatter {
   Batch batch;
   LinearMap map;
   Rows<const double> directions;
-  const double* logit_rates = nullptr;  ///< Per learner, like the next two.
-  const double* value_rates = nullptr;  ///< Null leaves the value alone.
+  const double* value_directions = nullptr;  ///< Null leaves the value alone.
+  const double* logit_rates = nullptr;       ///< Per learner, like the next two.
+  const double* value_rates = nullptr;
   bool* diverged = nullptr;
 };
 
@@ -78,12 +79,13 @@ struct Regress {
   LinearMap map;
   Size output = 0;
   const double* targets = nullptr;
+  const double* shares = nullptr;  ///< Of the rate, per sample. Null for 1.
   const double* rates = nullptr;
   bool* diverged = nullptr;
 };
 
 /// Steps some columns of each row that the batch uses along their summed gradients, once, and
-/// clears those. Layout that it does not use keep still, as does their momentum.
+/// clears those. Rows that it does not use keep still, as does their momentum.
 /// Returns as Scatter does.
 struct Optimise {
   Batch batch;
@@ -106,7 +108,7 @@ struct Choose {
   Batch batch;
   Rows<const double> logits;
   Rows<const bool> mask;
-  Streams streams;
+  Streams streams;  ///< Null for no draw.
   Rows<double> probs;
   double* entropy = nullptr;
   double* excess =
@@ -149,44 +151,6 @@ struct Discount {
   const bool* terminated = nullptr;
   const bool* truncated = nullptr;
   double* weights = nullptr;
-};
-
-/// Each sample's past steps. A step is a term, a decay, and some reals and integers.
-struct Trajectories {
-  double* reals = nullptr;           ///< [samples, capacity, 2 + real rows]
-  std::int32_t* integers = nullptr;  ///< [samples, capacity, integer rows]
-  std::int32_t* lengths = nullptr;
-  Size capacity = 0;
-};
-
-/// Appends a step to each active trajectory. Every trajectory must have room for one.
-/// Returns the greatest length among them.
-struct Remember {
-  Batch batch;
-  Trajectories trajectories;
-  Rows<const double> reals;
-  Rows<const std::int32_t> integers;
-  const double* terms = nullptr;
-  const double* decays = nullptr;
-};
-
-/// Lays the active trajectories end to end as a new batch, with the sums
-/// y[t] = term[t] + decay[t] * y[t + 1] along each. If they have more steps than there is `room`
-/// for, it takes none, and `steps` is minus their number.
-struct Recall {
-  Batch batch;
-  Trajectories trajectories;
-  /// If these two are given, only the trajectories that have ended are taken, and they are emptied.
-  const bool* terminated = nullptr;
-  const bool* truncated = nullptr;
-  const double* tails = nullptr;  ///< With them: y past the end of one that was only truncated.
-  Size room = 0;                  ///< The length of the outputs below.
-  std::int64_t* steps = nullptr;  ///< How much of that is filled.
-  std::int32_t* learner_index = nullptr;
-  Rows<double> reals;
-  Rows<std::int32_t> integers;
-  double* sums = nullptr;
-  double* totals = nullptr;  ///< The y[0] of each step's trajectory. May be null.
 };
 
 /// What a step of the environment gave each sample. A sample stops being `running` when its budget

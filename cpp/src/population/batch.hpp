@@ -56,6 +56,30 @@ inline bool is_active(const Batch& batch, Size sample) {
   return batch.active == nullptr || batch.active[sample];
 }
 
+inline bool takes_part(const Batch& batch, const double* where, Size sample) {
+  return is_active(batch, sample) && (where == nullptr || where[sample] != 0);
+}
+
+/// Whether all are from 0 to `limit` - 1.
+inline bool all_below(const std::int32_t* numbers, Size count, Size limit) {
+  using Words = Vector<std::uint32_t>;
+  const auto* words = reinterpret_cast<const std::uint32_t*>(numbers);
+  const auto bound = static_cast<std::uint32_t>(limit);
+  Words greatest(0);
+  bool sound = true;
+  Size i = 0;
+  for (; i + width<float> <= count; i += width<float>)
+    greatest = xsimd::max(greatest, Words::load_unaligned(words + i));
+  for (Size lane = 1; lane < width<float> && i < count; ++lane, ++i) sound &= words[i] < bound;
+  return sound && (count < width<float> || xsimd::all(greatest < Words(bound)));
+}
+
+inline void check_rows(const Batch& batch, const Rows<const std::int32_t>& rows, Size limit) {
+  for (Size feature = 0; feature < rows.count; ++feature) {
+    if (!all_below(rows[feature], batch.samples, limit)) fail("a feature is out of range");
+  }
+}
+
 /// Each sample's entry of an array that has one per learner.
 template <class L, class T>
 auto per_learner(const Batch& batch, L lanes, const T* values) {

@@ -25,9 +25,11 @@ namespace softpg::SOFTPG_TARGET {
       job.batch.active, begin, end, [job, actions, begin, excess]<class L>(L lanes, Live live) {
         const Across<double, L> rows{lanes, lanes, counted(job.logits, actions), {}, job.probs};
         const Doubles total = lanes.at(lanes.start - begin).load(excess) + 1.0;
-        Random random(job.streams, lanes);
-        lanes.update(job.actions, live, draw(rows, random.uniform(), total));
-        random.save(job.streams, lanes, live);
+        if (job.streams.data != nullptr) {
+          Random random(job.streams, lanes);
+          lanes.update(job.actions, live, draw(rows, random.uniform(), total));
+          random.save(job.streams, lanes, live);
+        }
         const Doubles entropy = -lanes.load(job.entropy) * normalise(rows, total);
         lanes.store(job.entropy, entropy);
         return Size{xsimd::any(live & xsimd::isnan(entropy))};

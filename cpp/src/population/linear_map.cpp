@@ -7,25 +7,6 @@ namespace softpg::SOFTPG_TARGET {
 
 using Quad [[gnu::vector_size(32), gnu::aligned(8), gnu::may_alias]] = double;
 
-inline void check_rows(const Batch& batch, const LinearMap& map) {
-  using Words = Vector<std::uint32_t>;
-  Words greatest(0);
-  std::uint32_t leftover = 0;
-  for (Size feature = 0; feature < map.rows.count; ++feature) {
-    const auto* rows = reinterpret_cast<const std::uint32_t*>(map.rows[feature]);
-    Size i = 0;
-    for (; i + width<float> <= batch.samples; i += width<float>) {
-      greatest = xsimd::max(greatest, Words::load_unaligned(rows + i));
-    }
-    for (Size lane = 1; lane < width<float> && i < batch.samples; ++lane, ++i) {
-      leftover = rows[i] > leftover ? rows[i] : leftover;
-    }
-  }
-  const auto num_features = static_cast<std::uint32_t>(map.num_features);
-  if (leftover >= num_features || xsimd::any(greatest >= Words(num_features)))
-    fail("a feature is out of range");
-}
-
 /// A linear map, with what the compiler may know of it: its `width` and how many features are
 /// `active` are each a number or a constant.
 template <bool valued, class Width, class Active>
@@ -50,7 +31,7 @@ struct Shaped {
 /// Calls body(shaped map). Tables have one active feature, and up to three actions fit one quad.
 template <class Body>
 Size with_shape(const Batch& batch, const LinearMap& map, Body body) {
-  check_rows(batch, map);
+  check_rows(batch, map.rows, map.num_features);
   if (map.values.data != nullptr)
     return body(Shaped<true, Size, Size>{batch, map, map.width, map.rows.count});
   return with_count<4, 8>(map.width, [&]<class Width>(Width columns) {
@@ -123,8 +104,8 @@ struct Steps {
   L lanes;
   Size logits;
   Doubles logit_rate = per_learner(job.batch, lanes, job.logit_rates) * job.map.scale;
-  Doubles value_step = job.value_rates
-                           ? lanes.load(job.directions[logits]) *
+  Doubles value_step = job.value_directions
+                           ? lanes.load(job.value_directions) *
                                  (per_learner(job.batch, lanes, job.value_rates) * job.map.scale)
                            : Doubles(0);
 
@@ -190,9 +171,9 @@ Size scatter(const Scatter& job) {
     const Size cost = job.batch.learner_index ? 0 : shaped.active * shaped.width / 4;
     return each_chunk(job.batch.samples, cost, [&](Size begin, Size end) {
       Size broken = 0;
-      for (Size column = 0; column < job.directions.count; column += 4) {
+      for (Size column = 0; column <= job.directions.count; column += 4) {
         alignas(64) Quad quads[chunk_samples];
-        broken |= with_count<2, 3, 4>(job.directions.count - 1, [&](auto logits) {
+        broken |= with_count<2, 3, 4>(job.directions.count, [&](auto logits) {
           return prepare_quads(job, logits, begin, end, column, quads);
         });
         scatter_quads(shaped, begin, end, column, quads);
@@ -212,8 +193,8 @@ Size regress_in_turn(const Regress job, const Map shaped) {
     double sum = 0;
     for (Size k = 0; k < shaped.active; ++k)
       sum += *shaped.weight(first, sample, k) * shaped.value(sample, k);
-    const double step =
-        (job.targets[sample] - sum * job.map.scale) * (job.rates[learner] * job.map.scale);
+    const double rate = job.rates[learner] * job.map.scale * (job.shares ? job.shares[sample] : 1);
+    const double step = (job.targets[sample] - sum * job.map.scale) * rate;
     if (!__builtin_isfinite(step)) {
       job.diverged[learner] = true;
       broken = 1;

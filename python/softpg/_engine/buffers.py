@@ -88,17 +88,44 @@ def nothing() -> None:
 
 def in_turn(*steps: Kernel) -> Kernel:
     """One step that runs several, and gives the last one's result."""
-    needed = [step for step in steps if step is not nothing]
+    needed: list[Kernel] = []
+    for step in steps:
+        if step is not nothing:
+            joined = _core.joined(needed[-1], step) if needed else None
+            needed[len(needed) - bool(joined) :] = [joined or step]
     if len(needed) < 2:
         return needed[0] if needed else nothing
-
-    first, rest = needed[0], in_turn(*needed[1:])
+    *firsts, last = needed
 
     def run() -> Any:
-        first()
-        return rest()
+        for step in firsts:
+            step()
+        return last()
 
-    return _core.joined(first, rest) or run
+    return run
+
+
+def repeat(advance: Kernel, body: Kernel) -> Kernel:
+    """One step that runs ``body`` for as long as ``advance`` gives more than 0."""
+
+    def run() -> None:
+        while advance():
+            body()
+
+    return _core.repeated(advance, body) or run
+
+
+def copy(out: Array, source: Array) -> Kernel:
+    """The step that copies rows of reals or flags, or one number to all of them."""
+    if out.dtype == bool:
+        return lambda: np.copyto(out, source)
+    count = out.shape[-1]
+    return _core.elementwise(
+        batch=Batch(count, None, None, count),
+        operation=_core.OPERATIONS["positive"],
+        a=np.broadcast_to(source, np.atleast_2d(out).shape),
+        out=np.atleast_2d(out),
+    )
 
 
 def is_native(step: Kernel) -> bool:

@@ -4,8 +4,9 @@ import secrets
 
 import numpy as np
 
+from softpg import _core
 from softpg._engine import buffers
-from softpg._engine.buffers import Array
+from softpg._engine.buffers import Array, Batch
 from softpg._support import checks
 
 _GOLDEN = 0x9E3779B97F4A7C15
@@ -63,10 +64,7 @@ class Generator:
         self.words = spawn(parents)[0].copy()
 
     def uniform(self, learner_index: Array, count: int = 1) -> Array:
-        """[count, samples] numbers in (0, 1). Each sample's owner is no less than the one before."""
-        ranks = np.arange(len(learner_index)) - np.searchsorted(learner_index, learner_index)
-        positions = (ranks * count + np.arange(count)[:, None]).astype(np.uint64)
-        words = mix(self.words[learner_index] + positions * np.uint64(_GOLDEN))
-        drawn = np.bincount(learner_index, minlength=len(self.words)) * count
-        self.words += drawn.astype(np.uint64) * np.uint64(_GOLDEN)
-        return ((words >> 12) + 0.5) / 2**52
+        """[count, samples] numbers in (0, 1), each sample's from its learner's stream."""
+        out = np.empty((count, len(learner_index)))
+        _core.draw(batch=Batch.of(learner_index, len(self.words)), words=self.words, out=out)()
+        return out

@@ -1,4 +1,4 @@
-"""Where ``act`` and ``observe`` meet a track. Everything is checked before anything is changed."""
+"""Where ``act`` and ``observe`` meet a rollout. Everything is checked before anything is changed."""
 
 import abc
 import math
@@ -9,7 +9,7 @@ import numpy as np
 from softpg import kernels
 from softpg._engine.buffers import Array
 from softpg._support import checks
-from softpg.agents.rollout_state import EVENTS, RolloutState, events_in
+from softpg.learning.rollout_state import EVENTS, RolloutState, events_in
 
 # What the latest action of a learner is waiting for.
 IDLE, SAMPLED, GREEDY = range(3)
@@ -37,6 +37,7 @@ class PendingDecision(abc.ABC):
         truncated: Any,
         active: Any,
         elapsed: Any,
+        next_mask: Any,
         frozen: bool,
         stale: bool,
     ) -> None:
@@ -65,11 +66,29 @@ class PendingDecision(abc.ABC):
             "integers": rollout.now.integers,
             "entropy": rollout.entropy,
         }
-        episode = {"reached": transition.next_observations, "underway": rollout.underway}
+        episode = {f"state.{name}": array for name, array in rollout.episode_state.items()}
+        episode["reached"] = transition.next_observations
         return {"waiting": self.waiting, **inputs, **made, **episode}
 
     def _active(self, active: Any) -> Array:
         raise TypeError("active is for a population, but this agent was made without learners=")
+
+    def _look_ahead(self, mask: Any, needed: Array, batch: tuple[int, ...]) -> None:
+        """Notes the legal actions at the next observations, where they are ``needed``."""
+        transition = self.transition
+        if not needed.any():
+            return
+        vectors = transition.next_observations.T.reshape(*batch, -1)
+        shape = (*batch, len(transition.mask))
+        legal = self.layout.legal(vectors, mask, shape, needed if batch else None)
+        if transition.final_mask is None:
+            return
+        if legal is None and transition.masked:
+            raise ValueError(
+                "this algorithm looks at the legal actions of the next observation, and act was "
+                "given a mask: give observe a next_mask too"
+            )
+        transition.final_mask.T[:] = True if legal is None else legal
 
     def _best_actions(self) -> Array:
         self.rollout.encode()
@@ -107,6 +126,8 @@ class SingleDecision(PendingDecision):
         if mask is not None or self.layout.mask_part is not None:
             mask = self.layout.legal(vector, mask, (len(self.transition.mask),))
             self.transition.mask[:, 0] = mask
+        elif self.transition.masked:
+            self.transition.mask[:] = True
         self.transition.masked = mask is not None
         self._waiting[0] = IDLE
         if plain:
@@ -129,6 +150,7 @@ class SingleDecision(PendingDecision):
         truncated: Any,
         active: Any,
         elapsed: Any,
+        next_mask: Any,
         frozen: bool,
         stale: bool,
     ) -> None:
@@ -148,6 +170,9 @@ class SingleDecision(PendingDecision):
             self._next_state[0] = observation
         elif observation is not None or not terminated:
             self._next_observations[...] = self.layout.vector(observation, "next_observation")
+        if next_mask is not None or self.transition.final_mask is not None:
+            needed = not (terminated or frozen or waiting == GREEDY)
+            self._look_ahead(next_mask, np.array([needed]), ())
         if frozen or waiting == GREEDY:
             self._waiting[0] = IDLE
             self.rollout.abandon(self.transition.active)
@@ -227,6 +252,7 @@ class PopulationDecision(PendingDecision):
         truncated: Any,
         active: Any,
         elapsed: Any,
+        next_mask: Any,
         frozen: bool,
         stale: bool,
     ) -> None:
@@ -242,7 +268,10 @@ class PopulationDecision(PendingDecision):
         if observation is not None or (active & ~terminated).any():
             vectors = self.layout.vectors(observation, self._shape, "next_observation", active)
             np.copyto(transition.next_observations, vectors.T, where=active)
-        transition.active[:] = learning = active & (self.waiting == SAMPLED) & (not frozen)
+        learning = active & (self.waiting == SAMPLED) & (not frozen)
+        if next_mask is not None or transition.final_mask is not None:
+            self._look_ahead(next_mask, learning & ~terminated, self._shape)
+        transition.active[:] = learning
         self.rollout.abandon(active & ~learning)
         if stale:
             self.rollout.resume()

@@ -1,4 +1,4 @@
-"""A desk for each key that has a decision or an episode under way."""
+"""A pending decision for each key that has a decision or an episode under way."""
 
 from collections import OrderedDict
 from collections.abc import Hashable
@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from softpg.agents.decisions import IDLE, PendingDecision, PopulationDecision, SingleDecision
-from softpg.agents.population import Population
-from softpg.agents.rollout_state import RolloutState
+from softpg.learning.population import Population
+from softpg.learning.rollout_state import RolloutState
 
 # Keys between two steps of an episode. Beyond this many, the oldest is taken never to come back.
 MOST_RESTING = 1000
@@ -19,7 +19,7 @@ class Owner(Protocol):
     population: Population
     learners: int | None
 
-    def new_rollout(self, num_envs: int) -> RolloutState: ...
+    def new_rollout(self, num_envs: int, by_hand: bool = False) -> RolloutState: ...
 
 
 class Decisions:
@@ -37,13 +37,13 @@ class Decisions:
     def spare(self, agent: Owner) -> PendingDecision:
         if self._spare:
             return self._spare.pop()
-        rollout = agent.new_rollout(agent.population.size)
+        rollout = agent.new_rollout(agent.population.size, by_hand=True)
         return SingleDecision(rollout) if agent.learners is None else PopulationDecision(rollout)
 
     def peek(
         self, agent: Owner, decision: PendingDecision, observation: Any, mask: Any, active: Any
     ) -> Any:
-        """A greedy action, found elsewhere so as to leave any decision at ``desk`` waiting."""
+        """A greedy action, found elsewhere so as to leave ``decision`` waiting."""
         other = self.spare(agent)
         try:
             action = other.act(observation, mask, active, True)
@@ -77,6 +77,6 @@ class Decisions:
             self.retired.popitem(last=False)
 
     def close(self, key: Hashable) -> None:
-        """Making a desk costs a hundred steps, so it is kept for the next key."""
+        """Making one costs a hundred steps, so it is kept for the next key."""
         self.resting.pop(key, None)
         self._spare.append(self.open.pop(key))

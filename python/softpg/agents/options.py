@@ -1,46 +1,61 @@
-"""An agent's numeric options as attributes."""
+"""The options that every agent has."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import field
+from typing import Annotated, Any, Literal
 
 from numpy.typing import ArrayLike
 
 from softpg._engine.buffers import Array
-
-if TYPE_CHECKING:
-    from softpg.agents.agent import Agent
-
-
-def read_only(copy: Array) -> Array:
-    """So that writing to a copy, which would change nothing, is an error."""
-    copy.flags.writeable = False
-    return copy
+from softpg._engine.options import Configurable, PerLearner, Range
+from softpg.estimators import Choice
+from softpg.mdp import FiniteMDP
+from softpg.models import Model
 
 
-class Fixed:
-    """A numeric option."""
+class AgentOptions(Configurable):
+    """The options of every algorithm.
 
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
+    Args:
+        observation_space: A Gymnasium space, a number of states, or the shape of a real array.
+        action_space: A Discrete space, or a number of actions.
+        model: ``Tabular()``, ``Tiles()``, ``Linear()`` or ``MLP()``. By default, the first that fits.
+        estimator: "reg", "alt", "guarded", "natural", an ``Estimator``, or a function
+            ``(logits, probs, actions, advantages) -> g`` with rows as samples.
+        lr, critic_lr: Step sizes. The defaults depend on the algorithm and the model.
+        gamma: The discount.
+        entropy, log_barrier: The strengths of two bonuses that keep the policy from saturating.
+        entropy_in_reward: Whether entropy·H(π) is also added to each reward.
+        gradient_noise: The standard deviation of Gaussian noise on each logit gradient.
+        escort: A power p, for the policy π ∝ |z|^p in place of the softmax.
+        optimizer: "sgd" or "adam". By default, "adam" for an MLP and else "sgd".
+        critic: "learned", "fixed", "exact" (needs a finite MDP), or None for no baseline.
+        critic_init, logits_init: The value and the logits in every state at the start.
+        discount_updates: Whether step t of an episode is weighted by gamma^t.
+        learners: The size of a population. Numeric options, ``estimator`` and ``seed`` may then be
+            one per learner, and arrays have the learner as their first axis.
+        seed: A whole number, or one per learner. A learner with a seed of its own gives the same
+            bits as a single agent with that seed.
+        mdp: The task, for an exact critic outside ``train``.
+    """
 
-    def __get__(self, agent: "Agent | None", owner: type) -> Any:
-        if agent is None:
-            return self
-        if self._name not in agent.population.numbers:
-            raise AttributeError(f"{owner.__name__} has no option {self._name}")
-        return agent._plain(read_only(agent.population.numbers[self._name].copy()))
-
-    def __set__(self, agent: "Agent", value: ArrayLike) -> None:
-        raise AttributeError(f"{self._name} is fixed; only lr, critic_lr and entropy can change")
-
-
-class Scheduled(Fixed):
-    """One that may be changed during training."""
-
-    def __set__(self, agent: "Agent", value: ArrayLike) -> None:
-        values, current = (
-            agent.population.per_learner(self._name, value),
-            agent.population.numbers[self._name],
-        )
-        if self._name == "entropy" and values.any() and not current.any():
-            raise ValueError("entropy can be changed only while it is above 0: start with some")
-        current[:] = values
+    observation_space: Any = field(kw_only=False)
+    action_space: Any = field(kw_only=False)
+    model: Model | str | Mapping[str, Any] | None = None
+    estimator: Choice | Sequence[Choice] | None = None
+    lr: Annotated[PerLearner, Range(0)] = None
+    gamma: Annotated[PerLearner, Range(0, 1, fixed=True)] = 0.99
+    entropy: Annotated[PerLearner, Range(0)] = 0.0
+    log_barrier: Annotated[PerLearner, Range(0, fixed=True)] = 0.0
+    gradient_noise: Annotated[PerLearner, Range(0, fixed=True)] = 0.0
+    entropy_in_reward: bool = False
+    escort: Annotated[float, Range(1)] | None = None
+    optimizer: Literal["sgd", "adam"] | None = None
+    critic: Literal["learned", "fixed", "exact"] | None = "learned"
+    critic_lr: Annotated[PerLearner, Range(0)] = None
+    critic_init: Annotated[PerLearner, Range(fixed=True)] = 0.0
+    logits_init: ArrayLike = 0.0
+    discount_updates: bool | None = None
+    learners: Annotated[int, Range(1, 2**31 - 1)] | None = None
+    seed: int | Sequence[int] | Array | None = None
+    mdp: FiniteMDP | None = None

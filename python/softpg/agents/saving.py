@@ -2,47 +2,63 @@
 
 import json
 import os
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 from softpg.agents import snapshots
+from softpg.agents.snapshots import A, Saved
+from softpg.estimators import Estimator
 from softpg.storage import archives, descriptions
-
-if TYPE_CHECKING:
-    from softpg.agents.agent import Agent
 
 _KEY_LISTS = ("keys", "retired")
 
 
 def _placeholder(function: Any) -> dict[str, str]:
+    if isinstance(function, Estimator):
+        return {"function": repr(function)}
     if not callable(function):
         raise TypeError(f"an option cannot be saved: {function!r}")
     return {"function": getattr(function, "__name__", type(function).__name__)}
 
 
-def save(agent: "Agent", path: str | os.PathLike[str], kinds: dict[str, "type[Agent]"]) -> None:
-    if type(agent) not in kinds.values():
-        raise TypeError(
-            f"only softpg's own agents can be saved, got a {type(agent).__name__}: pickle it"
-        )
+def save(agent: Saved, path: str | os.PathLike[str]) -> None:
     description, arrays = snapshots.take(agent)
     for name in _KEY_LISTS:
         description[name] = [*map(descriptions.describe_key, description[name])]
     plain = json.loads(json.dumps(description, default=_placeholder))
-    archives.write(path, {"agent": type(agent).__name__, **plain}, arrays)
+    kind = type(agent)
+    own = {} if kind.__module__.startswith("softpg.") else {"is_users": True}
+    archives.write(path, {"agent": kind.__name__, **own, **plain}, arrays)
+
+
+def _kind(path: Any, name: str, is_users: bool, given: type[A] | None) -> type[A] | None:
+    if is_users and given is None:
+        raise ValueError(
+            f"{path} was saved from your own {name}, and a file cannot hold a class. Hand it back: "
+            f"softpg.load(path, algorithm={name})"
+        )
+    if given is not None and getattr(given, "__name__", None) != name:
+        raise ValueError(f"{path} was saved from {name}, but algorithm is {given!r}")
+    return given
 
 
 def load(
-    path: str | os.PathLike[str], kinds: dict[str, "type[Agent]"], functions: dict[str, Any]
-) -> "Agent":
+    path: str | os.PathLike[str],
+    kinds: Mapping[str, type[A]],
+    algorithm: type[A] | None,
+    functions: dict[str, Any],
+) -> A:
     description, arrays = archives.read(path)
     with archives.blaming(path):
-        options = description["options"]
-        holders = {"estimator": options, "features": options["model"]}
+        options, name = description["options"], description["agent"]
+        holders = dict.fromkeys(options, options) | {"features": options["model"]}
         wanted = {
             name: names
             for name, holder in holders.items()
             if (names := _functions_in(holder.get(name)))
         }
+    algorithm = _kind(path, name, description.get("is_users", False), algorithm)
+    functions = dict.fromkeys(wanted) | functions
     for name, function in functions.items():
         if function is None and name in wanted:
             raise ValueError(
@@ -55,16 +71,16 @@ def load(
             )
         if function is not None:
             holders[name][name] = function
-    handed = " and ".join(wanted)
+    handed = " and ".join([*wanted, *["algorithm"] * (algorithm is not None)])
     with archives.blaming(path, f"was saved with another {handed} than this, or " * bool(handed)):
         for name in description.keys() & _KEY_LISTS:
             description[name] = [*map(descriptions.build_key, description[name])]
-        return snapshots.restore(kinds[description["agent"]], description, arrays)
+        return snapshots.restore(algorithm or kinds[description["agent"]], description, arrays)
 
 
 def _functions_in(option: Any) -> list[str]:
     return [
         x["function"]
         for x in (option if isinstance(option, list) else [option])
-        if isinstance(x, dict)
+        if isinstance(x, dict) and x.keys() == {"function"}
     ]

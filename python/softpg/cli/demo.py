@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from softpg.agents import ActorCritic
+from softpg.algorithms import ActorCritic
 from softpg.models import Tiles
 from softpg.sweeps import sweep
 

@@ -5,8 +5,11 @@ import contextlib
 import time
 from pathlib import Path
 
+import numpy as np
+
 from softpg._support import checks
-from softpg.agents import AGENTS, Agent
+from softpg.agents import Algorithm
+from softpg.algorithms import agent_class
 from softpg.estimators import NAMES
 from softpg.models import MODELS, Linear, default_model, model_from
 from softpg.rollout import train
@@ -23,7 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "env", help="a Gymnasium id, such as CartPole-v1, or MODULE:NAME for your own"
     )
-    parser.add_argument("--agent", choices=AGENTS, help="default: the one that suits the model")
+    parser.add_argument(
+        "--agent", help="a name, or MODULE:NAME; default: the one that suits the model"
+    )
     parser.add_argument("--model", choices=MODELS, help="default: the one that suits the task")
     parser.add_argument("--estimator", choices=NAMES, help="default: the agent's own")
     for name in _NUMBERS:
@@ -47,11 +52,11 @@ def run(options: argparse.Namespace) -> None:
         agent.save(options.save)
     agent.frozen = True
     trial = train(agent, env, max(1000, steps // 10))
-    returns = trial.returns
+    returns = np.asarray(trial.returns)
     if len(returns) and trial.stuck:
         print(
             f"The final policy finished {len(returns):,} episodes, and then was stuck in one for "
-            f"{trial.steps - trial.lengths.sum():,} steps."
+            f"{trial.steps - np.sum(trial.lengths):,} steps."
         )
     elif len(returns):
         print(
@@ -61,20 +66,23 @@ def run(options: argparse.Namespace) -> None:
         print("The final policy finished no episode.")
 
 
-def _agent(recipe: Recipe, options: argparse.Namespace) -> Agent:
+def _agent(recipe: Recipe, options: argparse.Namespace) -> Algorithm:
     with contextlib.closing(recipe.open(1)) as source:
         observations, actions = source.observation_space, source.action_space
     model = model_from(options.model or default_model(Layout(observations)))
     # A linear critic is often far off. REINFORCE only subtracts it, but actor-critic believes it.
     name = options.agent or ("Reinforce" if isinstance(model, Linear) else "ActorCritic")
-    numbers = {key: getattr(options, key) for key in _NUMBERS if getattr(options, key) is not None}
-    agent = AGENTS[name](
+    given = {
+        key: getattr(options, key)
+        for key in (*_NUMBERS, "estimator")
+        if getattr(options, key) is not None
+    }
+    agent = agent_class(file.imported(name, Path.cwd()) if ":" in name else name)(
         observations,
         actions,
         model=model,
-        estimator=options.estimator,
         seed=options.seed,
-        **numbers,
+        **given,
     )
     print(f"{options.env} has observations {observations} and {agent.action_space.n} actions.")
     print(f"Chose {agent}")

@@ -8,7 +8,7 @@ from softpg.envs.tasks import Task
 
 
 class Simulator:
-    """Steps the exchange's active copies, and restarts each as its episode ends."""
+    """Steps the transition's active copies, and restarts each as its episode ends."""
 
     def __init__(self, task: Task, transition: Transition, streams: Array) -> None:
         self.task = task

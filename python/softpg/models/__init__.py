@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from softpg._support import checks
-from softpg.models.base import FeatureMap, Model, Parameters, Samples
+from softpg.models.base import FeatureMap, Features, Model, Parameters, Samples
 from softpg.models.grids import Tabular, Tiles, is_bounded
 from softpg.models.linear import Linear
 from softpg.models.mlp import MLP
@@ -19,6 +19,7 @@ __all__ = [
     "MLP",
     "MODELS",
     "FeatureMap",
+    "Features",
     "Linear",
     "Model",
     "Parameters",

@@ -2,10 +2,10 @@
 
 import abc
 import contextlib
-import copy
 import dataclasses
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,18 @@ from softpg._engine.buffers import Array, Batch, Kernel
 from softpg._engine.streams import Generator
 from softpg.spaces import Layout
 
+Direction: TypeAlias = tuple[Array, Array] | None
+"""Each sample's direction, and each learner's step size. None leaves those outputs alone."""
+
+
+class Features(NamedTuple):
+    """The active features of a batch of observations, as [num_active, samples]."""
+
+    batch: Batch
+    rows: Array
+    values: Array
+    """They mean something only if the feature map is ``valued``."""
+
 
 @dataclasses.dataclass(frozen=True)
 class FeatureMap:
@@ -21,7 +33,7 @@ class FeatureMap:
 
     num_features: int
     num_active: int
-    encoder: Callable[["Samples", Array], Kernel]
+    encoder: Callable[[Features, Array], Kernel]
     """Binds the step that fills the samples' features from [size, samples] observations."""
     table: Array
     """The same for C and C++: [4 + grids, dimensions], as docs/formats.md describes."""
@@ -44,10 +56,9 @@ class Samples:
         self.values = reals[num_actions]
         self.probs = reals[num_actions + 1 : 2 * num_actions + 1]
         self.step_weights = reals[2 * num_actions + 1]
-        """What each sample's gradient is multiplied by, such as gamma^t."""
-        self.feature_values = reals[2 * num_actions + 2 :]
+        """gamma^t."""
         self.actions = integers[0]
-        self.feature_index = integers[1:]
+        self.features = Features(batch, integers[1:], reals[2 * num_actions + 2 :])
 
     @classmethod
     def empty(cls, batch: Batch, feature_map: FeatureMap, num_actions: int) -> "Samples":
@@ -61,12 +72,19 @@ class Samples:
             num_actions,
         )
 
-    def twin(self) -> "Samples":
-        """The same features, with outputs of its own."""
-        twin = copy.copy(self)
-        twin.outputs = np.zeros(self.outputs.shape)
-        twin.logits, twin.values = twin.outputs[:-1], twin.outputs[-1]
-        return twin
+    def leaves(self, observations: Array, mask: Array) -> dict[Any, Any]:
+        """By the names that a recorded rule has for them."""
+        return {
+            "vector": observations,
+            "legal": mask,
+            "feature_index": self.features.rows,
+            "feature_values": self.features.values,
+            "logits": self.logits,
+            "value": self.values,
+            "probs": self.probs,
+            "action": self.actions,
+            "discount_so_far": self.step_weights,
+        }
 
 
 class Parameters(abc.ABC):
@@ -74,6 +92,11 @@ class Parameters(abc.ABC):
 
     feature_map: FeatureMap
     bytes_per_learner: int
+    is_adaptive = False
+    """Whether the optimiser rescales directions, so that a step size cannot be folded into them."""
+    fits_in_turn = False
+    """Whether it can ``regress``."""
+    prefers_large_batches = False
     diverged: Array
     """The learners that met a step that was not finite. Their weights no longer change."""
 
@@ -90,28 +113,20 @@ class Parameters(abc.ABC):
         """A copy of the weights behind the logits, with the learner as the first axis."""
 
     @abc.abstractmethod
-    def forward(self, samples: Samples, logits: bool = True, values: bool = True) -> Kernel:
-        """Fills the samples' logits and values from their features, or at least those asked for."""
+    def forward(
+        self, features: Features, outputs: Array, logits: bool = True, values: bool = True
+    ) -> Kernel:
+        """Fills [actions + 1, samples] with the logits and the value, or at least those asked for."""
 
     @abc.abstractmethod
-    def apply_gradients(
-        self, samples: Samples, directions: Array, lr: Array | None, critic_lr: Array | None
+    def apply_gradients(self, features: Features, actor: Direction, critic: Direction) -> Kernel:
+        """Steps the logits and the value along directions in output space, summed per learner."""
+
+    def regress(
+        self, features: Features, rates: Array, targets: Array, shares: Array | None
     ) -> Kernel:
-        """Steps along [actions + 1, samples] directions in output space, summed per learner.
-
-        The last line is for the value. Where a step size is None, those outputs stay as they are.
-        """
-
-    def fit(self, samples: Samples, targets: Array, critic_lr: Array) -> Kernel:
-        """Moves the samples' values toward their targets, here by one step on the mean error."""
-        current, directions = samples.twin(), np.zeros(samples.outputs.shape)
-        learner_index = samples.batch.per_sample(np.arange(samples.batch.learners))
-        counts = np.bincount(learner_index)[learner_index]
-        return buffers.in_turn(
-            self.forward(current, logits=False),
-            lambda: np.divide(targets - current.values, counts, out=directions[-1]),
-            self.apply_gradients(samples, directions, None, critic_lr),
-        )
+        """Moves each value toward its target in turn, so that repeated visits never overshoot."""
+        raise NotImplementedError
 
 
 class Model(abc.ABC):
@@ -122,6 +137,11 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def weights(
-        self, feature_map: FeatureMap, initial: Array, adam: bool, generator: Generator
+        self,
+        feature_map: FeatureMap,
+        initial: Array,
+        adam: bool,
+        generator: Generator,
+        diverged: Array,
     ) -> Parameters:
         """``initial`` [learners, actions + 1] gives the outputs for every observation at first."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from softpg._engine import buffers
 from softpg._engine.buffers import Array, Kernel
-from softpg.models.base import Parameters, Samples
+from softpg.models.base import Direction, Features, Parameters
 
 
 def first_outputs(logits: Array, power: float) -> Array:
@@ -22,6 +22,7 @@ class Escort(Parameters):
         self._power = power
         self.feature_map, self.diverged = inner.feature_map, inner.diverged
         self.bytes_per_learner = inner.bytes_per_learner
+        self.is_adaptive, self.fits_in_turn = inner.is_adaptive, inner.fits_in_turn
 
     def training(self) -> AbstractContextManager[object]:
         return self.inner.training()
@@ -32,26 +33,32 @@ class Escort(Parameters):
     def policy_weights(self) -> Array:
         return self.inner.policy_weights()
 
-    def forward(self, samples: Samples, logits: bool = True, values: bool = True) -> Kernel:
+    def forward(
+        self, features: Features, outputs: Array, logits: bool = True, values: bool = True
+    ) -> Kernel:
         def transform() -> None:
-            samples.logits[:] = self._power * np.log(np.abs(samples.logits).clip(1e-300))
+            outputs[:-1] = self._power * np.log(np.abs(outputs[:-1]).clip(1e-300))
 
-        read = self.inner.forward(samples, logits, values)
+        read = self.inner.forward(features, outputs, logits, values)
         return buffers.in_turn(read, transform) if logits else read
 
-    def apply_gradients(
-        self, samples: Samples, directions: Array, lr: Array | None, critic_lr: Array | None
-    ) -> Kernel:
-        raw = samples.twin()
+    def apply_gradients(self, features: Features, actor: Direction, critic: Direction) -> Kernel:
+        if actor is None:
+            return self.inner.apply_gradients(features, actor, critic)
+        directions, rates = actor
+        raw, slopes = np.zeros((2, len(directions) + 1, features.batch.samples))
 
         def chain_rule() -> None:
-            slopes = directions[:-1]
-            np.divide(self._power * slopes, raw.logits, out=slopes, where=raw.logits != 0)
+            slopes[:-1] = directions
+            np.divide(self._power * directions, raw[:-1], out=slopes[:-1], where=raw[:-1] != 0)
 
-        read = self.inner.forward(raw, values=False)
         return buffers.in_turn(
-            read, chain_rule, self.inner.apply_gradients(samples, directions, lr, critic_lr)
+            self.inner.forward(features, raw, values=False),
+            chain_rule,
+            self.inner.apply_gradients(features, (slopes[:-1], rates), critic),
         )
 
-    def fit(self, samples: Samples, targets: Array, critic_lr: Array) -> Kernel:
-        return self.inner.fit(samples, targets, critic_lr)
+    def regress(
+        self, features: Features, rates: Array, targets: Array, shares: Array | None
+    ) -> Kernel:
+        return self.inner.regress(features, rates, targets, shares)

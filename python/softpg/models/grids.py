@@ -9,7 +9,7 @@ import numpy as np
 from softpg import _core
 from softpg._engine.buffers import Array, Kernel
 from softpg._support import checks
-from softpg.models.base import FeatureMap, Samples
+from softpg.models.base import FeatureMap, Features
 from softpg.models.linear_map import LinearModel
 from softpg.spaces import Layout
 
@@ -53,13 +53,13 @@ class Grids:
     def table(self) -> Array:
         return np.vstack([self.low, self.scale, self.top, self.cells, self.offsets])
 
-    def __call__(self, samples: Samples, observations: Array) -> Kernel:
+    def __call__(self, found: Features, observations: Array) -> Kernel:
         count = len(self.offsets)
-        samples.feature_index[count:] = count * self.size  # The bias, if there is one.
+        found.rows[count:] = count * self.size  # The bias, if there is one.
         return _core.locate(
-            batch=samples.batch,
+            batch=found.batch,
             observations=observations,
-            rows=samples.feature_index[:count],
+            rows=found.rows[:count],
             **vars(self),
         )
 

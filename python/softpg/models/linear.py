@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from softpg._engine.buffers import Array, Kernel
 from softpg._support import checks
-from softpg.models.base import FeatureMap, Samples
+from softpg.models.base import FeatureMap, Features
 from softpg.models.linear_map import LinearModel
 from softpg.spaces import Layout
 
@@ -47,17 +47,17 @@ def plain_feature_map(layout: Layout) -> FeatureMap:
     first_rows = np.append(0, np.cumsum(sizes))
     shifts = (first_rows[discrete] - layout.low[discrete])[:, None]
 
-    def encoder(samples: Samples, observations: Array) -> Kernel:
-        samples.feature_index[:] = first_rows[:, None]
-        samples.feature_values[:] = 1
-        values = samples.feature_values[:-1]
+    def encoder(found: Features, observations: Array) -> Kernel:
+        found.rows[:] = first_rows[:, None]
+        found.values[:] = 1
+        values = found.values[:-1]
 
         def encode_mixed() -> None:
             values[real] = observations[real]
             cells = observations[discrete].clip(
                 layout.low[discrete, None], layout.high[discrete, None]
             )
-            samples.feature_index[discrete] = cells + shifts
+            found.rows[discrete] = cells + shifts
 
         return encode_mixed if len(discrete) else lambda: values.__setitem__(..., observations)
 
@@ -73,15 +73,15 @@ def _custom_feature_map(layout: Layout, features: Callable[[Any], ArrayLike]) ->
     probe = layout.observation(np.where(layout.discrete, np.floor(middle), middle))
     size = checks.real_array(name, features(probe)).size
 
-    def encoder(samples: Samples, observations: Array) -> Kernel:
-        samples.feature_index[:] = np.arange(size + 1)[:, None]
-        samples.feature_values[:] = 1
-        count, active = samples.batch.samples, samples.batch.active
+    def encoder(found: Features, observations: Array) -> Kernel:
+        found.rows[:] = np.arange(size + 1)[:, None]
+        found.values[:] = 1
+        count, active = found.batch.samples, found.batch.active
 
         def encode() -> None:
             for sample in range(count) if active is None else np.flatnonzero(active):
                 vector = checks.reals(name, features(layout.observation(observations[:, sample])))
-                samples.feature_values[:-1, sample] = checks.shaped(name, vector.ravel(), (size,))
+                found.values[:-1, sample] = checks.shaped(name, vector.ravel(), (size,))
 
         return encode
 

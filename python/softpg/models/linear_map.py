@@ -7,7 +7,7 @@ from softpg._engine import buffers
 from softpg._engine.buffers import Array, Kernel
 from softpg._engine.streams import Generator
 from softpg._support import memory
-from softpg.models.base import FeatureMap, Model, Parameters, Samples
+from softpg.models.base import Direction, FeatureMap, Features, Model, Parameters
 from softpg.models.optimisers import Optimiser
 
 MOST_FEATURES = 2**31 - 1
@@ -21,7 +21,9 @@ def padded_width(outputs: int) -> int:
 class LinearMap(Parameters):
     """[learners, features, outputs]. A feature's logits and value share a cache line."""
 
-    def __init__(self, feature_map: FeatureMap, initial: Array) -> None:
+    fits_in_turn = True
+
+    def __init__(self, feature_map: FeatureMap, initial: Array, diverged: Array) -> None:
         learners, self._outputs = initial.shape
         shape = (learners, feature_map.num_features, padded_width(self._outputs))
         what = f"{learners:,} learner(s) with {min(feature_map.num_features, 10**300):.3g} features each"
@@ -31,7 +33,7 @@ class LinearMap(Parameters):
         if feature_map.num_features > MOST_FEATURES:
             raise ValueError(f"a model may have {MOST_FEATURES:,} features, got {what}. {advice}")
         self.feature_map = feature_map
-        self.diverged = buffers.row(learners, bool)
+        self.diverged = diverged
         self.array = buffers.aligned(shape)
         if initial.any():
             self.array[:, feature_map.constant, : self._outputs] = (
@@ -44,80 +46,84 @@ class LinearMap(Parameters):
     def policy_weights(self) -> Array:
         return self.array[..., : self._outputs - 1].copy()
 
-    def forward(self, samples: Samples, logits: bool = True, values: bool = True) -> Kernel:
-        return _core.gather(outputs=samples.outputs, **self._map(samples, self.array))
-
-    def apply_gradients(
-        self, samples: Samples, directions: Array, lr: Array | None, critic_lr: Array | None
+    def forward(
+        self, features: Features, outputs: Array, logits: bool = True, values: bool = True
     ) -> Kernel:
-        return self._adder(samples, directions, self.array, lr, critic_lr)
+        return _core.gather(outputs=outputs, **self._map(features, self.array))
+
+    def apply_gradients(self, features: Features, actor: Direction, critic: Direction) -> Kernel:
+        return self._adder(features, self.array, actor, critic)
 
     def _adder(
-        self,
-        samples: Samples,
-        directions: Array,
-        into: Array,
-        lr: Array | None,
-        critic_lr: Array | None,
+        self, features: Features, into: Array, actor: Direction, critic: Direction
     ) -> Kernel:
+        samples, still = features.batch.samples, np.zeros(len(into))
+        if actor is None:
+            actor = np.broadcast_to(np.zeros(samples), (self._outputs - 1, samples)), still
         return _core.scatter(
-            directions=directions,
-            logit_rates=np.zeros(len(into)) if lr is None else lr,
-            value_rates=critic_lr,
+            directions=actor[0],
+            logit_rates=actor[1],
+            value_directions=None if critic is None else critic[0],
+            value_rates=still if critic is None else critic[1],
             diverged=self.diverged,
-            **self._map(samples, into),
+            **self._map(features, into),
         )
 
-    def fit(self, samples: Samples, targets: Array, critic_lr: Array) -> Kernel:
-        """One sample after another, so that repeated visits never overshoot."""
+    def regress(
+        self, features: Features, rates: Array, targets: Array, shares: Array | None
+    ) -> Kernel:
         return _core.regress(
             output=self._outputs - 1,
             targets=targets,
-            rates=critic_lr,
+            shares=shares,
+            rates=rates,
             diverged=self.diverged,
-            **self._map(samples, self.array),
+            **self._map(features, self.array),
         )
 
-    def _map(self, samples: Samples, weights: Array) -> dict[str, object]:
+    def _map(self, features: Features, weights: Array) -> dict[str, object]:
         return {
-            "batch": samples.batch,
+            "batch": features.batch,
             "weights": weights,
-            "rows": samples.feature_index,
-            "values": samples.feature_values if self.feature_map.valued else None,
+            "rows": features.rows,
+            "values": features.values if self.feature_map.valued else None,
             "scale": self.feature_map.scale,
         }
 
 
 class AdamLinearMap(LinearMap):
-    def __init__(self, feature_map: FeatureMap, initial: Array) -> None:
-        super().__init__(feature_map, initial)
+    is_adaptive, fits_in_turn = True, False
+
+    def __init__(self, feature_map: FeatureMap, initial: Array, diverged: Array) -> None:
+        super().__init__(feature_map, initial, diverged)
         parts = [range(self._outputs - 1), range(self._outputs - 1, self._outputs)]
         self.optimiser = Optimiser(self.array, parts, True, self.diverged)
         self.bytes_per_learner *= self.optimiser.copies + 2
 
-    def apply_gradients(
-        self, samples: Samples, directions: Array, lr: Array | None, critic_lr: Array | None
-    ) -> Kernel:
-        rates = lr, critic_lr
-        ones = [None if rate is None else np.ones(len(rate)) for rate in rates]
+    def apply_gradients(self, features: Features, actor: Direction, critic: Direction) -> Kernel:
+        parts, ones = (actor, critic), np.ones(len(self.array))
         return buffers.in_turn(
-            self._adder(samples, directions, self.optimiser.gradients, ones[0], ones[1]),
+            self._adder(features, self.optimiser.gradients, *(x and (x[0], ones) for x in parts)),
             *(
-                self.optimiser.stepper(samples.batch, samples.feature_index, *part)
-                for part in enumerate(rates)
+                self.optimiser.stepper(features.batch, features.rows, number, part[1])
+                for number, part in enumerate(parts)
+                if part is not None
             ),
         )
 
     def state(self) -> dict[str, Array]:
         return super().state() | self.optimiser.state()
 
-    fit = Parameters.fit
-
 
 class LinearModel(Model):
     """A model whose outputs are linear in its features."""
 
     def weights(
-        self, feature_map: FeatureMap, initial: Array, adam: bool, generator: Generator
+        self,
+        feature_map: FeatureMap,
+        initial: Array,
+        adam: bool,
+        generator: Generator,
+        diverged: Array,
     ) -> Parameters:
-        return (AdamLinearMap if adam else LinearMap)(feature_map, initial)
+        return (AdamLinearMap if adam else LinearMap)(feature_map, initial, diverged)

@@ -31,10 +31,15 @@ class MLP(Model):
         return plain_feature_map(layout)
 
     def weights(
-        self, feature_map: FeatureMap, initial: Array, adam: bool, generator: Generator
+        self,
+        feature_map: FeatureMap,
+        initial: Array,
+        adam: bool,
+        generator: Generator,
+        diverged: Array,
     ) -> Parameters:
         extras.needed("torch", "torch", "model MLP")
         networks = importlib.import_module("softpg.models.networks")
         return networks.Networks(
-            feature_map, initial, self.hidden, self.activation, adam, generator
+            feature_map, initial, self.hidden, self.activation, adam, generator, diverged
         )

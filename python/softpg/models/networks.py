@@ -12,7 +12,7 @@ from softpg._engine import buffers
 from softpg._engine.buffers import Array, Batch, Kernel
 from softpg._engine.streams import Generator
 from softpg._support import memory
-from softpg.models.base import FeatureMap, Parameters, Samples
+from softpg.models.base import Direction, FeatureMap, Features, Parameters
 from softpg.models.optimisers import Optimiser
 
 _WORTH_THREADS = 2**20  # Parameters.
@@ -89,6 +89,8 @@ class _Grouped:
 
 
 class Networks(Parameters):
+    prefers_large_batches = True
+
     def __init__(
         self,
         feature_map: FeatureMap,
@@ -97,7 +99,9 @@ class Networks(Parameters):
         activation: str,
         adam: bool,
         generator: Generator,
+        diverged: Array,
     ) -> None:
+        self.is_adaptive = adam
         learners, num_actions = len(initial), initial.shape[1] - 1
         sizes = [feature_map.num_features - 1, *hidden]  # Layers have biases of their own.
         actor = Architecture([*sizes, num_actions], 0, activation)
@@ -107,7 +111,7 @@ class Networks(Parameters):
         what = f"{learners:,} learner(s) with {count:,} parameters each"
         memory.require(32 * learners * count, what, "Use fewer learners or smaller layers.")
         self.feature_map = feature_map
-        self.diverged = buffers.row(learners, bool)
+        self.diverged = diverged
         self.array = buffers.aligned((learners, 1, count))
         parts = [network.columns for network in self._networks]
         self.optimiser = Optimiser(self.array, parts, adam, self.diverged)
@@ -142,13 +146,11 @@ class Networks(Parameters):
     def policy_weights(self) -> Array:
         return self.array[:, 0, : self._networks[0].columns.stop].copy()
 
-    def _inputs(self, samples: Samples) -> Array:
+    def _inputs(self, features: Features) -> Array:
         if self.feature_map.num_active == self.feature_map.num_features:
-            return samples.feature_values[:-1].T
-        dense = np.zeros((samples.batch.samples, self.feature_map.num_features - 1))
-        np.put_along_axis(
-            dense, samples.feature_index[:-1].T, samples.feature_values[:-1].T, axis=1
-        )
+            return features.values[:-1].T
+        dense = np.zeros((features.batch.samples, self.feature_map.num_features - 1))
+        np.put_along_axis(dense, features.rows[:-1].T, features.values[:-1].T, axis=1)
         return dense
 
     def _layers(self, grouped: _Grouped, network: Architecture, array: Array) -> Kernel:
@@ -158,41 +160,41 @@ class Networks(Parameters):
             return lambda: layers
         return lambda: network.layers(array[grouped.learners, 0])
 
-    def forward(self, samples: Samples, logits: bool = True, values: bool = True) -> Kernel:
-        grouped = _Grouped(samples.batch)
+    def forward(
+        self, features: Features, outputs: Array, logits: bool = True, values: bool = True
+    ) -> Kernel:
+        grouped = _Grouped(features.batch)
         wanted = [
-            (network, self._layers(grouped, network, self.array), samples.outputs[outputs].T)
-            for network, outputs, needed in zip(
+            (network, self._layers(grouped, network, self.array), outputs[part].T)
+            for network, part, needed in zip(
                 self._networks, self._outputs, (logits, values), strict=True
             )
-            if needed and samples.batch.samples
+            if needed and features.batch.samples
         ]
 
         def read() -> None:
-            inputs = grouped.spread(self._inputs(samples))
+            inputs = grouped.spread(self._inputs(features))
             for network, layers, out in wanted:
                 out[:] = grouped.collect(network.forward(layers(), inputs)[-1])
 
         return read if wanted else buffers.nothing
 
-    def apply_gradients(
-        self, samples: Samples, directions: Array, lr: Array | None, critic_lr: Array | None
-    ) -> Kernel:
-        grouped, rows = _Grouped(samples.batch), np.zeros((1, samples.batch.samples), np.int32)
+    def apply_gradients(self, features: Features, actor: Direction, critic: Direction) -> Kernel:
+        grouped, rows = _Grouped(features.batch), np.zeros((1, features.batch.samples), np.int32)
         steps = [
             buffers.in_turn(
-                self._differentiator(samples, grouped, part, directions[self._outputs[part]]),
-                self.optimiser.stepper(samples.batch, rows, part, rates),
+                self._differentiator(features, grouped, number, np.atleast_2d(part[0])),
+                self.optimiser.stepper(features.batch, rows, number, part[1]),
             )
-            for part, rates in enumerate((lr, critic_lr))
-            if rates is not None and samples.batch.samples
+            for number, part in enumerate((actor, critic))
+            if part is not None and features.batch.samples
         ]
         return buffers.in_turn(*steps)
 
     def _differentiator(
-        self, samples: Samples, grouped: _Grouped, part: int, slopes: Array
+        self, features: Features, grouped: _Grouped, part: int, slopes: Array
     ) -> Kernel:
-        network, active = self._networks[part], samples.batch.active
+        network, active = self._networks[part], features.batch.active
         layers, totals = self._layers(grouped, network, self.array), self.optimiser.gradients[:, 0]
         gradients = totals[grouped.learners]
         with torch.inference_mode(False):  # Else they could never be written outside that mode.
@@ -201,7 +203,7 @@ class Networks(Parameters):
         def differentiate() -> None:
             slope = slopes if active is None else np.where(active, slopes, 0)
             network.backward(
-                layers(), grouped.spread(self._inputs(samples)), grouped.spread(slope.T), out
+                layers(), grouped.spread(self._inputs(features)), grouped.spread(slope.T), out
             )
             if not isinstance(grouped.learners, slice):
                 totals[grouped.learners] = gradients

@@ -29,9 +29,7 @@ class Optimiser:
     def state(self) -> dict[str, Array]:
         return {"adam.states": self.states} | {f"adam.{k}": v for k, v in self.averages.items()}
 
-    def stepper(self, batch: Batch, rows: Array, part: int, rates: Array | None) -> Kernel:
-        if rates is None:
-            return buffers.nothing
+    def stepper(self, batch: Batch, rows: Array, part: int, rates: Array) -> Kernel:
         return _core.optimise(
             batch=batch,
             rows=rows,

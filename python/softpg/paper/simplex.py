@@ -1,6 +1,7 @@
 """Expected updates and sample paths on the simplex of three actions."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,7 +9,7 @@ from matplotlib.figure import Figure
 
 from softpg import kernels
 from softpg._engine.buffers import Array
-from softpg.agents import ActorCritic
+from softpg.algorithms import ActorCritic
 from softpg.envs.tasks import Bandit
 from softpg.report import drawing
 from softpg.rollout import train
@@ -63,7 +64,7 @@ def _field(axes: Axes, estimator: str, baseline: float | None, parts: int = 12) 
     )
 
 
-def _paths(estimator: str, baseline: float | None) -> Array:
+def _paths(estimator: Any, baseline: float | None) -> Array:
     """[runs, time, actions]."""
     agent = ActorCritic(
         1,

@@ -10,8 +10,8 @@ import numpy as np
 from softpg._engine import buffers, streams
 from softpg._engine.buffers import Kernel
 from softpg._support import checks
-from softpg.agents import Agent
-from softpg.agents.rollout_state import RolloutState
+from softpg.agents import Algorithm
+from softpg.learning.rollout_state import RolloutState
 from softpg.rollout.endings import MOST_EPISODE_STEPS
 from softpg.rollout.sources import Source
 
@@ -32,8 +32,9 @@ class Budget(NamedTuple):
         return cls(checks.whole("steps", steps), "step")
 
 
-def begin(agent: Agent, source: Source, budget: Budget) -> RolloutState:
-    """Resets the environments, and joins them to a new track of the agent's."""
+def begin(agent: Algorithm, source: Source, budget: Budget) -> RolloutState:
+    """Resets the environments, and joins them to a new rollout of the agent's."""
+    agent.check_overrides()
     population = agent.population
     agent.check_spaces(source.observation_space, source.action_space, "env")
     if agent.learners not in (None, source.num_envs):

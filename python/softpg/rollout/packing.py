@@ -7,7 +7,7 @@ Scattered, each would keep a whole vector of lanes busy.
 import numpy as np
 
 from softpg._engine.buffers import Array
-from softpg.agents.rollout_state import RolloutState
+from softpg.learning.rollout_state import RolloutState
 from softpg.rollout.recorders import Curves
 from softpg.rollout.sources import NativeSource
 
@@ -25,9 +25,7 @@ class Packer:
             *source.simulator.per_sample(),
             *curves.per_sample(),
         ]
-        self.trajectories = [
-            x for x in (rollout.trajectories, *population.shared.values()) if x is not None
-        ]
+        self.trajectories = [*rollout.trajectories, *rollout.rollouts]
         self._used = rollout.used
         self._places = curves.places
 

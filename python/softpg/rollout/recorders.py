@@ -7,7 +7,7 @@ import numpy as np
 from softpg import _core
 from softpg._engine import buffers
 from softpg._engine.buffers import Array
-from softpg.agents.rollout_state import RolloutState
+from softpg.learning.rollout_state import RolloutState
 from softpg.rollout.endings import Endings
 from softpg.rollout.loop import Budget
 

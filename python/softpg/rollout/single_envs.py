@@ -10,9 +10,9 @@ import numpy as np
 from softpg import spaces
 from softpg._engine.buffers import Array, Transition
 from softpg._support import checks
-from softpg.agents.rollout_state import EVENTS
 from softpg.envs import Simulator
 from softpg.envs.known import shared_mdp
+from softpg.learning.rollout_state import EVENTS
 from softpg.mdp import FiniteMDP, protocol
 from softpg.mdp.layers import current_mask, mask_holder
 from softpg.rollout.sources import Source

@@ -16,7 +16,7 @@ class Source(abc.ABC):
     action_space: Any
     num_envs: int
     step: Callable[[], int]
-    """Takes the exchange's actions, fills in what happened, and returns the events."""
+    """Takes the transition's actions, fills in what happened, and returns the events."""
     running: Array
     """The copies whose budget is not spent. The recorder clears these flags."""
     shares_stream = False

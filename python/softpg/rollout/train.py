@@ -11,7 +11,7 @@ import numpy as np
 from softpg._engine.buffers import Array
 from softpg._support import checks
 from softpg._support import progress as bars
-from softpg.agents import Agent
+from softpg.agents import Algorithm
 from softpg.rollout import loop
 from softpg.rollout.opening import open_source
 from softpg.rollout.recorders import EpisodeLog
@@ -21,16 +21,16 @@ from softpg.rollout.recorders import EpisodeLog
 class History:
     """The episodes that ``train`` finished, in order. For a population, one entry per learner."""
 
-    returns: Any
+    returns: Array | list[Array]
     """Each episode's undiscounted return: an array, or a list of arrays."""
-    lengths: Any
+    lengths: Array | list[Array]
     """Each episode's steps, likewise."""
-    steps: Any
+    steps: int | Array
     """The transitions taken, an unfinished episode's included: a number, or an array."""
-    stuck: Any = False
+    stuck: bool | Array = False
     """Whether the unfinished episode has far outlasted the latest finished ones: a flag, or an array."""
 
-    def mean_return(self, last: int = 100) -> Any:
+    def mean_return(self, last: int = 100) -> float | Array:
         """The mean return of the ``last`` episodes. It is NaN if none finished, or if ``stuck``."""
         last = checks.whole("last", last)
 
@@ -51,7 +51,7 @@ class History:
 
 
 def train(
-    agent: Agent,
+    agent: Algorithm,
     env: Any,
     steps: int | None = None,
     episodes: int | None = None,
@@ -63,13 +63,14 @@ def train(
 
     Args:
         agent: It learns as it goes, unless it is ``frozen``.
-        env: An id, an Env, a VectorEnv, a FiniteMDP or a factory. A vector environment's copies
+        env: An id, an Env, a VectorEnv, a FiniteMDP, a CompiledEnv or a factory.
+            A vector environment's copies
             all feed a single agent and share its budget, or feed one learner each. Every call
             resets the environment, with a new seed that comes from the agent's.
         env_params: The options for an id or a factory.
         progress: Whether to show a progress bar. By default, one appears in a terminal or notebook.
     """
-    if not isinstance(agent, Agent):
+    if not isinstance(agent, Algorithm):
         raise TypeError(f"agent must be an agent such as softpg.ActorCritic(...), got {agent!r}")
     budget = loop.Budget.of(steps, episodes)
     source, made_here = open_source(env, env_params, agent.population.size)
@@ -109,14 +110,14 @@ def train(
 
 
 def _history(log: EpisodeLog, learners: int | None) -> History:
-    num_envs, returns, lengths = log.episodes().T
-    num_envs, lengths = num_envs.astype(np.int64), lengths.astype(np.int64)
+    copies, returns, lengths = log.episodes().T
+    copies, lengths = copies.astype(np.int64), lengths.astype(np.int64)
     unfinished, stuck = log.endings.lengths, log.endings.stuck()
-    steps = (np.bincount(num_envs, lengths, len(unfinished)) + unfinished).astype(np.int64)
+    steps = (np.bincount(copies, lengths, len(unfinished)) + unfinished).astype(np.int64)
     if learners is None:
         return History(
             returns.copy(), lengths, int(steps.sum()), bool(stuck.any() and stuck[steps > 0].all())
         )
-    order = np.argsort(num_envs, kind="stable")
-    ends = np.bincount(num_envs, minlength=learners).cumsum()[:-1]
+    order = np.argsort(copies, kind="stable")
+    ends = np.bincount(copies, minlength=learners).cumsum()[:-1]
     return History(np.split(returns[order], ends), np.split(lengths[order], ends), steps, stuck)

@@ -9,8 +9,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from softpg import spaces
 from softpg._engine.buffers import Array
 from softpg._support import checks
-from softpg.agents.rollout_state import events_in
 from softpg.envs.gymnasium import NativeVectorEnv
+from softpg.learning.rollout_state import events_in
 from softpg.mdp import protocol
 from softpg.mdp.layers import current_mask, mask_holder
 from softpg.rollout.single_envs import INFO_MASK, METHOD_MASK, OBSERVATION, REWARD, GymnasiumSource

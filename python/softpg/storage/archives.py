@@ -16,7 +16,7 @@ from softpg._engine.buffers import Array
 from softpg._support import files, memory
 from softpg._support.version import made_by
 
-FORMAT = 1
+FORMAT = 2
 
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, AssertionError, ArithmeticError)
 _DAMAGED_ZIP = (
@@ -65,8 +65,8 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Array]
         }
         description = json.loads(arrays.pop("description").tobytes())
         found = description["format"]
-    if found != FORMAT:
+    if found not in range(1, FORMAT + 1):
         raise ValueError(
-            f"{path} is in format {found}, but this softpg reads format {FORMAT}: upgrade softpg"
+            f"{path} is in format {found}, but this softpg reads formats up to {FORMAT}: upgrade softpg"
         )
     return description, arrays

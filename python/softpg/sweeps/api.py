@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 from softpg._support import checks
-from softpg.agents import Agent
+from softpg.agents import Algorithm
 from softpg.sweeps import running
 from softpg.sweeps.experiment import BINS, SEEDS, Experiment
 from softpg.sweeps.folder import Folder
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def sweep(
-    agent: type[Agent] | str,
+    agent: type[Algorithm] | str,
     env: Any,
     *,
     grid: Mapping[str, Iterable[Any]] | None = None,

@@ -12,10 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from softpg import estimators
 from softpg._engine.buffers import Array
+from softpg._engine.options import Option, options_of
 from softpg._support import checks, memory
-from softpg.agents import AGENTS, Agent
-from softpg.agents.population import RANGES
+from softpg.agents import Algorithm
+from softpg.algorithms import AGENTS, agent_class
+from softpg.estimators import Estimator
 from softpg.models import MLP, model_from
 from softpg.rollout import loop
 from softpg.rollout.opening import Recipe
@@ -24,7 +27,6 @@ from softpg.sweeps import results, values
 from softpg.sweeps.user_code import UserCode
 
 SEEDS, BINS = 30, 100  # The defaults.
-_PER_LEARNER = {*RANGES, "estimator", "logits_init"}
 _SET_BY_THE_SWEEP = {"seed", "learners"}
 _MOST_SEEDS = 10**8
 _MOST_VALUES = 10**6
@@ -46,6 +48,7 @@ class Group:
     episode_bytes: int = 0
     is_finite: bool = False
     is_neural: bool = False
+    calls_user_code: bool = False
     shares_stream: bool = False
     """Whether the environment has one random stream for all of its copies."""
 
@@ -55,7 +58,7 @@ class Experiment:
 
     def __init__(
         self,
-        agent: type[Agent] | str,
+        agent: type[Algorithm] | str,
         env: Any,
         *,
         grid: Mapping[str, Iterable[Any]] | None = None,
@@ -66,12 +69,15 @@ class Experiment:
         episodes: int | None = None,
         bins: int = BINS,
     ) -> None:
-        self.agent = _agent_class(agent)
+        self.agent = agent_class(agent)
+        known = options_of(self.agent)
         self._env = env
-        self.params = {key: _option(key, item) for key, item in _table("params", params).items()}
+        self.params = {
+            key: _option(known, key, item) for key, item in _table("params", params).items()
+        }
         self.env_params = _table("env_params", env_params)
         self.most_copies = _most_copies(env, self.env_params)
-        self.grid = {key: _axis(key, items) for key, items in _table("grid", grid).items()}
+        self.grid = {key: _axis(known, key, items) for key, items in _table("grid", grid).items()}
         self._check_keys()
         self.budget = loop.Budget.of(steps, episodes)
         self.edges = bin_edges(self.budget.amount, checks.whole("bins", bins, high=10**7))
@@ -79,10 +85,15 @@ class Experiment:
         self.shape = (*map(len, self.grid.values()), len(self.seeds))
         self.learners = math.prod(self.shape)
         memory.require(32 * self.learners, f"listing {self.learners:,} runs", "Use a smaller grid.")
+        per_learner = {name for name, x in known.items() if x.per_learner} | {
+            "estimator",
+            "logits_init",
+        }
         self._varying = [
             key
             for key, items in self.grid.items()
-            if key in _PER_LEARNER and not any(item is None for item in items)
+            if key.startswith("estimator.")
+            or (key in per_learner and not any(x is None for x in items))
         ]
         apart = math.prod(len(x) for key, x in self.grid.items() if key not in self._varying)
         name = "the number of environments, models and other settings that cannot run together"
@@ -90,18 +101,28 @@ class Experiment:
         self.groups = [self._tried(group) for group in self._groups()]
         is_native = all(group.recipe.task for group in self.groups)
         self.runs_user_code = not is_native or bool(self.objects - {"env"})
+        self.calls_user_code = not is_native or any(x.calls_user_code for x in self.groups)
+        """Whether it does so at every step, and not only while a rule is recorded."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: item for key, item in vars(self).items() if key != "user_code"}
 
     def _check_keys(self) -> None:
-        known = [name for name in self.agent.option_names() if name not in _SET_BY_THE_SWEEP]
+        known = [name for name in options_of(self.agent) if name not in _SET_BY_THE_SWEEP]
         for key in self.params:
             checks.one_of("a key of params", key, known)
         for key in self.grid:
             owner, _, inner = key.partition(".")
-            if not (inner and owner in ("env", "model")):
-                checks.one_of("a key of grid", key, [*known, "env.NAME", "model.NAME"])
+            if inner and owner == "estimator":
+                choices = self.grid.get("estimator", [self.params.get("estimator")])
+                names = [name for x in choices for name in estimators.option_names(x)]
+                if not names:
+                    raise ValueError(f"the grid varies {key}, but no estimator has options")
+                checks.one_of("an option of an estimator", inner, dict.fromkeys(names))
+            elif not (inner and owner in ("env", "model")):
+                checks.one_of(
+                    "a key of grid", key, [*known, "env.NAME", "model.NAME", "estimator.NAME"]
+                )
             if key in self.params or (owner == "env" and inner in self.env_params):
                 raise ValueError(f"{key!r} is in the grid and also has a fixed value: keep one")
 
@@ -151,9 +172,11 @@ class Experiment:
                 error.add_note(f"This stopped the runs with {values.describe(setting)}.")
             raise
         group.step_bytes = agent.population.step_bytes
-        group.weight_bytes = agent.population.weights.bytes_per_learner
+        group.weight_bytes = agent.population.weight_bytes
         group.active_features = agent.population.feature_map.num_active
         group.is_neural = isinstance(agent.model, MLP)
+        features = getattr(agent.model, "features", None)
+        group.calls_user_code = agent.program(False).calls_python or features is not None
         group.episode_bytes = rollout.bytes_for(min(group.recipe.time_limit, 1000))
         return group
 
@@ -204,20 +227,22 @@ class Experiment:
             self.agent, self._env, grid=grid, seeds=[seed], bins=bins, **fixed, **amount
         )
 
-    def agent_for(self, group: Group, source: Any, cells: Array, seeds: Array) -> Agent:
+    def agent_for(self, group: Group, source: Any, cells: Array, seeds: Array) -> Algorithm:
         """A population with one learner for each of these cells of the grid and seeds."""
         digits = np.unravel_index(cells, (*self.shape[:-1], 1))
         picks = dict(zip(self.grid, digits, strict=False))
         return self._agent(group, source, picks, seeds.astype(np.uint64))
 
-    def _agent(self, group: Group, source: Any, picks: dict[str, Array], seeds: Array) -> Agent:
+    def _agent(self, group: Group, source: Any, picks: dict[str, Array], seeds: Array) -> Algorithm:
         options = dict(group.options)
-        for key in self._varying:
+        for key in (key for key in self._varying if "." not in key):
             items = self.grid[key]
             if key == "logits_init":
                 choices = (int(getattr(source.action_space, "n", 1)),)
                 items = [checks.stretched(key, np.asarray(item), choices) for item in items]
             options[key] = np.array(items, object if key == "estimator" else float)[picks[key]]
+        if changes := _within("estimator", picks):
+            options["estimator"] = self._estimators(options["estimator"], changes, len(seeds))
         return self.agent(
             source.observation_space,
             source.action_space,
@@ -225,6 +250,19 @@ class Experiment:
             seed=seeds,
             **options,
         )
+
+    def _estimators(self, choices: Any, picks: dict[str, Array], count: int) -> list[Any]:
+        """Each learner's estimator with its options. Learners with the same share one object."""
+        made: dict[tuple[Any, ...], Any] = {}
+        choices = choices if isinstance(choices, np.ndarray) else [choices] * count
+        keys = list(zip(map(id, choices), *(x.tolist() for x in picks.values()), strict=True))
+        for choice, key in zip(choices, keys, strict=True):
+            if key not in made:
+                given = {
+                    x: self.grid[f"estimator.{x}"][i] for x, i in zip(picks, key[1:], strict=True)
+                }
+                made[key] = estimators.with_options(choice, given)
+        return [made[key] for key in keys]
 
     @property
     def roots(self) -> dict[str, Any]:
@@ -311,16 +349,6 @@ def _most_copies(env: Any, options: dict[str, Any]) -> int | None:
     return None
 
 
-def _agent_class(agent: Any) -> type[Agent]:
-    if isinstance(agent, type) and issubclass(agent, Agent) and agent is not Agent:
-        return agent
-    if not isinstance(agent, str):
-        raise TypeError(
-            f"agent must be a class such as softpg.ActorCritic, or its name, got {agent!r}"
-        )
-    return AGENTS[checks.one_of("agent", agent, AGENTS)]
-
-
 def _table(name: str, given: Any) -> dict[str, Any]:
     if given is not None and not (
         isinstance(given, Mapping) and all(type(k) is str for k in given)
@@ -329,29 +357,30 @@ def _table(name: str, given: Any) -> dict[str, Any]:
     return dict(given or {})
 
 
-def _option(key: str, value: Any) -> Any:
+def _option(known: dict[str, Option], key: str, value: Any) -> Any:
     """One value of an agent's option. A list would be taken for one value per learner."""
     if value is None:
         return None
     if key == "model":
         return model_from(value)
-    if key in RANGES and isinstance(value, bool):
-        raise TypeError(f"{key} must be a number, got {value}")
-    if key in RANGES:
-        return checks.real(key, value, *RANGES[key])
+    if key in known and known[key].per_learner:
+        if isinstance(value, bool):
+            raise TypeError(f"{key} must be a number, got {value}")
+        return known[key].checked(key, checks.real(key, value))
     if key == "logits_init" and checks.reals(key, value).ndim > 1:
         raise ValueError(f"logits_init must be one number per action, got {value!r}")
-    if key == "estimator" and not (isinstance(value, str) or callable(value)):
+    if key == "estimator" and not (isinstance(value, str | Estimator) or callable(value)):
         raise TypeError(
             f"estimator must be one name or function; to compare several, put them in the grid. Got {value!r}"
         )
-    return value
+    return estimators.checked(value) if key == "estimator" else value
 
 
-def _axis(key: str, items: Any) -> list[Any]:
+def _axis(known: dict[str, Option], key: str, items: Any) -> list[Any]:
     if isinstance(items, str | Mapping | set) or not isinstance(items, Iterable):
         raise TypeError(f"grid[{key!r}] must be a list of values, got {items!r}")
-    options = [_option(key, item) for item in _listed(f"grid[{key!r}]", items, _MOST_VALUES)]
+    listed = _listed(f"grid[{key!r}]", items, _MOST_VALUES)
+    options = [_option(known, key, item) for item in listed]
     plains = (values.to_plain(item, lambda x: str(id(x))) for item in options)
     _require_distinct(key, [*map(values.text, plains)], options)
     return options

@@ -31,8 +31,9 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
         if not isinstance(arguments.get(key), str):
             raise ValueError(f"{path} must name the {key} in quotes, above any [table]")
     home = Path(path).absolute().parent
-    if ":" in arguments["env"]:
-        arguments["env"] = imported(arguments["env"], home)
+    for key in ("agent", "env"):
+        if ":" in arguments[key]:
+            arguments[key] = imported(arguments[key], home)
     for name in ("params", "env_params"):
         if isinstance(table := arguments.get(name), dict):
             prefix = "env." * (name == "env_params")
@@ -50,7 +51,7 @@ def _flat(grid: dict[str, Any]) -> dict[str, Any]:
     """TOML reads an unquoted env.noise as a table within a table."""
     flat = {}
     for key, items in grid.items():
-        nested = key in ("env", "model") and isinstance(items, dict)
+        nested = key in ("env", "model", "estimator") and isinstance(items, dict)
         for name, axis in items.items() if nested else [("", items)]:
             if (full := f"{key}.{name}" if nested else key) in flat:
                 raise ValueError(f"the grid has {full} twice")

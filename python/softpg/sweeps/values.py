@@ -1,6 +1,7 @@
 """Options as plain JSON values, by which a folder knows its experiment, and as axis labels."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import math
@@ -12,6 +13,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from softpg._engine.buffers import Array
+from softpg.estimators import Estimator
 from softpg.mdp import FiniteMDP
 from softpg.models import Model
 
@@ -42,7 +44,9 @@ def to_plain(value: Any, identify: Callable[[Any], str | None] = lambda _: None)
     def named(item: Any) -> dict[str, str]:
         name = item.id if isinstance(item, EnvSpec) else getattr(item, "__name__", None)
         plain = {"name": name if isinstance(name, str) else type(item).__name__}
-        return plain if (found := identify(item)) is None else plain | {"fingerprint": found}
+        if (found := identify(item)) is None:
+            return plain
+        return plain | {"fingerprint": found} | ({"shown": x} if (x := _shown(item)) else {})
 
     def convert(item: Any, depth: int) -> Any:
         nonlocal containers
@@ -57,6 +61,18 @@ def to_plain(value: Any, identify: Callable[[Any], str | None] = lambda _: None)
         return convert(value, 0)
     except _TooLargeError:
         return named(value)
+
+
+def _shown(item: Any) -> str | None:
+    """The label of something that is known by its options, if those are short."""
+    if isinstance(item, Estimator):
+        name, options = type(item).__name__, item.options
+    elif isinstance(item, functools.partial) and hasattr(item.func, "__name__"):
+        name, options = item.func.__name__, item.keywords  # type: ignore[assignment]
+    else:
+        return None
+    short = {k: _scalar(x) for k, x in options.items() if isinstance(x, str | numbers.Real)}
+    return f"{name}({describe(short)})" if short else name
 
 
 def _scalar(value: Any) -> Any:
@@ -105,7 +121,7 @@ def by_name(plain: Any) -> Any:
         return [by_name(item) for item in plain]
     if not isinstance(plain, dict) or plain.get("name") == FiniteMDP.__name__:
         return plain
-    if plain.keys() == {"name", "fingerprint"}:
+    if plain.keys() - {"shown"} == {"name", "fingerprint"}:
         return {"name": plain["name"]}
     return {key: by_name(item) for key, item in plain.items()}
 
@@ -115,6 +131,8 @@ def describe(setting: Mapping[str, Any]) -> str:
 
 
 def label(plain: Any) -> str:
+    if isinstance(plain, dict) and plain.keys() == {"name", "fingerprint", "shown"}:
+        return str(plain["shown"])
     if isinstance(plain, dict) and "name" in plain:
         shown = {
             k: v for k, v in plain.items() if k not in ("name", "fingerprint") and v is not None

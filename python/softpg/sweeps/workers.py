@@ -27,7 +27,7 @@ def open_pool(experiment: Experiment, wanted: Any, executor: Any) -> Pool:
         return _remote(experiment, executor)
     if local_workers() == 1 or not _is_worth_workers(experiment, int(wanted.sum())):
         return ThisProcess(experiment)
-    if experiment.runs_user_code:
+    if experiment.calls_user_code:
         return _spawned(experiment, max(1, min(local_workers(), int(wanted.sum()))))
     count = min(local_workers(), len(blocks.cut(experiment, wanted, local_workers())))
     return Forked(experiment, count) if count > 1 else ThisProcess(experiment)

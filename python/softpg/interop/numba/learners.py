@@ -50,10 +50,8 @@ def learner(agent: Agent, index: int | None = None) -> Learner:
 
     It takes plain steps at the agent's present ``lr`` and ``critic_lr``, with no bonuses or traces.
     """
-    policy, feature_map, weights = native_policy(agent.population, index)
+    policy, feature_map, weights = native_policy(agent.population, index, agent.frozen)
     policy["weights"], policy["coder"] = weights.ctypes.data, feature_map.ctypes.data
-    if agent.frozen:
-        policy["lr"] = policy["critic_lr"] = 0
     holder = _Holder(policy.tobytes())
     holder.targets = feature_map, weights
     sizes = (policy[name].item() for name in ("actions", "active", "dimensions", "gamma"))

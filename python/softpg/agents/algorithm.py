@@ -1,0 +1,172 @@
+"""The base class of every algorithm: from options and an update rule to an agent."""
+
+import abc
+import inspect
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from softpg import spaces
+from softpg._engine.options import options_of
+from softpg.agents.agent import Agent, read_only
+from softpg.agents.keys import Decisions
+from softpg.agents.options import AgentOptions
+from softpg.learning.learner import Learner
+from softpg.learning.population import Population
+from softpg.learning.program import Policy, Program
+from softpg.learning.rollout_state import RolloutState
+from softpg.learning.steps import Step
+from softpg.models import MLP, Tabular, Tiles, default_model, model_from
+
+_BONUSES = ("entropy", "log_barrier", "gradient_noise")
+_NOT_HOOKS = ("act", "observe", "probs", "logits", "value")
+
+
+class _Shown:
+    """What a rule keeps, as it is read from outside."""
+
+    def __init__(self, agent: Agent, current: Callable[[], Any]) -> None:
+        self.get = lambda: agent._plain(read_only(current()))
+
+
+class Algorithm(Agent):
+    """Subclass this and write ``update``, for an agent with all that a built-in one has.
+
+    Annotated fields are further options, and ``State`` and ``Weights`` fields what it keeps.
+    docs/own-algorithm.md is the guide.
+    """
+
+    step_sizes: ClassVar[Mapping[str, Mapping[str, tuple[float, float]]]] = {
+        "sgd": {
+            "Tabular": (0.2, 0.05),
+            "Tiles": (0.125, 0.5),
+            "Linear": (0.01, 0.01),
+            "MLP": (0.003, 0.01),
+        },
+        "adam": {
+            "Tabular": (0.01, 0.01),
+            "Tiles": (0.03, 0.3),
+            "Linear": (0.003, 0.01),
+            "MLP": (0.0003, 0.001),
+        },
+    }
+    """The default lr and critic_lr for each optimizer and model."""
+    waits_for_episodes: ClassVar = False
+    """Whether it learns nothing from a task whose episodes never end."""
+    policy: ClassVar[Any] = None
+    """Define ``policy(self, learner, observation)`` to give other probabilities than the softmax."""
+
+    if TYPE_CHECKING:
+        _programs = dict[bool, Program]()
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        shared = inspect.cleandoc(AgentOptions.__doc__ or "")
+        cls.__init__.__doc__ = cls.__init__.__doc__ or shared
+
+    @abc.abstractmethod
+    def update(self, learner: Learner, step: Step) -> None:
+        """Learns from one step. It is recorded once, and replayed natively for every learner."""
+
+    def resolve(self) -> None:
+        """May check the options and assign to them, before defaults fill those that are None."""
+
+    @property
+    def discounts(self) -> bool:
+        """Whether a step's discount is gamma. Otherwise it is 1."""
+        return True
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        sizes = {
+            f"step sizes for {model} with {optimizer}": pair
+            for optimizer, pairs in cls.step_sizes.items()
+            for model, pair in pairs.items()
+        }
+        return {name: option.default for name, option in options_of(cls).items()} | sizes
+
+    @classmethod
+    def check_overrides(cls) -> None:
+        for name in _NOT_HOOKS:
+            if getattr(cls, name) is not getattr(Agent, name):
+                raise TypeError(
+                    f"{cls.__name__} overrides {name}, which train and sweep never call. To change "
+                    "how it learns, write update; to change how it acts, write policy"
+                )
+
+    def _start(self) -> None:
+        model = None if self.model is None else model_from(self.model)
+        space = self.observation_space
+        if isinstance(model, Tiles) and isinstance(space, int):
+            space = (space,)
+        self.observation_space = spaces.as_space("observation_space", space)
+        self.action_space = spaces.as_action_space(self.action_space)
+        layout = spaces.Layout(self.observation_space)
+        self.model = model or default_model(layout)
+        if self.optimizer is None:
+            self.optimizer = "adam" if isinstance(self.model, MLP) else "sgd"
+        self.resolve()
+        named = self.estimator is not None
+        self._fill_defaults()
+        population = Population(self, layout, self.discounts)
+        vars(self).update(population=population, decisions=Decisions(), _programs={})
+        self._frozen, self._first_action = False, int(self.action_space.start)
+        for name in population.numbers:
+            self._show(name)
+        self._handles = {name: _Shown(self, x) for name, x in population.readers().items()}
+        if self.policy is not None:
+            population.policy = Policy(self, population)
+        self._check_estimator(named)
+        if self.mdp is not None:
+            self.attach(self.mdp)
+
+    def _fill_defaults(self) -> None:
+        self.discount_updates = bool(self.discount_updates)
+        lr, critic_lr = self.step_sizes[self.optimizer or "sgd"][type(self.model).__name__]
+        plain = self.optimizer == "sgd" and self.escort is None and self.critic is not None
+        estimator = "guarded" if plain and isinstance(self.model, Tabular) else "reg"
+        for name, value in {"estimator": estimator, "lr": lr, "critic_lr": critic_lr}.items():
+            if vars(self)[name] is None:
+                setattr(self, name, value)
+
+    def _check_estimator(self, named: bool) -> None:
+        choices = self.population.estimators.choices
+        if not self.program(False).estimates:
+            bonuses = any(np.any(vars(self)[name]) for name in _BONUSES)
+            if bonuses or (named and any(choice != "reg" for choice in choices)):
+                raise ValueError(
+                    f"{type(self).__name__} takes no estimator, and none of {', '.join(_BONUSES)}, "
+                    "as its update never calls learner.estimator"
+                )
+            vars(self)["estimator"], choices[:] = "reg", ["reg"]
+        elif "alt" in choices or "guarded" in choices:
+            if self.critic is None:
+                raise ValueError(
+                    'estimator "alt" and "guarded" rely on a baseline, but critic is None. '
+                    'For a constant baseline, pass critic="fixed" and critic_init'
+                )
+            if self.escort is not None:
+                raise ValueError(
+                    'estimator "alt" and "guarded" are for a softmax, but escort is set'
+                )
+
+    def program(self, shared: bool) -> Program:
+        """The recording of ``update``, for one environment per learner or for ``shared`` copies."""
+        if shared not in self._programs:
+            self._programs[shared] = program = Program(self, self.population, shared)
+            is_ours = type(self).__module__.startswith("softpg.")
+            if self.population.estimators.numbers or not is_ours:
+                _require_same(program, Program(self, self.population, shared))
+        return self._programs[shared]
+
+    def new_rollout(self, num_envs: int, by_hand: bool = False) -> RolloutState:
+        return RolloutState(self.program(num_envs != self.population.size), num_envs, by_hand)
+
+
+def _require_same(first: Program, second: Program) -> None:
+    if first.graph.outline() != second.graph.outline():
+        raise ValueError(
+            "a rule is recorded once, but this one came out differently twice. For random numbers "
+            "use learner.uniform or learner.normal, and for a counter, a pg.State"
+        )

@@ -1,0 +1,46 @@
+"""Bringing agents of format 1 up to date. They had fixed fields where rules now declare theirs."""
+
+from typing import Any
+
+import numpy as np
+
+from softpg._engine.buffers import Array
+from softpg._engine.trajectories import places
+
+_AVERAGES = {"average_reward": "reward_rate", "mean_elapsed": "mean_elapsed"}
+
+
+def migrated(
+    description: dict[str, Any],
+    arrays: dict[str, Array],
+    num_actions: int,
+    expected: dict[str, Array],
+) -> dict[str, Array]:
+    """``expected`` holds a new agent's arrays, which stand in for what was not yet kept."""
+    found = {name: array for name, array in expected.items() if "state." in name}
+    found |= {name: array for name, array in expected.items() if name.endswith(".reached")}
+    found |= {f"state.{new}": arrays[old].reshape(-1, 1, 1) for old, new in _AVERAGES.items()}
+    for name, array in arrays.items():
+        owner, _, field = name.partition(".")
+        if not owner.startswith(("steps", "rollouts")):
+            found[name] = array
+        elif field == "lengths":
+            fields = _fields(owner, arrays, num_actions, "returns" in description["options"])
+            found |= {f"{owner}.0.{field}": x for field, x in (fields | {field: array}).items()}
+    return found
+
+
+def _fields(
+    owner: str, arrays: dict[str, Array], num_actions: int, is_reinforce: bool
+) -> dict[str, Array]:
+    """A step was a term, a decay and a whole decision."""
+    reals, integers = arrays[f"{owner}.reals"], arrays[f"{owner}.integers"]
+    term, decay = ("reward", "discount") if is_reinforce else ("kept0", "decay")
+    term, decay = ("kept1", "kept0") if owner.startswith("rollouts") else (term, decay)
+    sizes = {term: 1, decay: 1, "logits": num_actions, "value": 1, "probs": num_actions}
+    sizes |= {"discount_so_far": 1, "feature_values": reals.shape[1]}
+    return {name: reals[:, place] for name, place in places(sizes).items()} | {
+        "action": integers[:, :1],
+        "feature_index": integers[:, 1:],
+        "goes_on": np.ones((len(reals), 1)),
+    }

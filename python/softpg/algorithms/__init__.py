@@ -1,0 +1,45 @@
+"""softpg's own algorithms. Each is written only with public names, as a user's would be."""
+
+import os
+import sys
+from typing import Any
+
+from softpg._support import checks
+from softpg.agents import Algorithm, saving
+from softpg.algorithms.actor_critic import ActorCritic
+from softpg.algorithms.exact_ascent import ExactAscent
+from softpg.algorithms.ppo import PPO
+from softpg.algorithms.reinforce import Reinforce
+
+__all__ = ["AGENTS", "PPO", "ActorCritic", "ExactAscent", "Reinforce", "agent_class", "load"]
+
+AGENTS: dict[str, type[Algorithm]] = {
+    kind.__name__: kind for kind in (ActorCritic, Reinforce, PPO, ExactAscent)
+}
+
+# Pickles from 0.1 name these modules as they were then.
+for _module in {kind.__module__ for kind in AGENTS.values()}:
+    sys.modules[_module.replace("algorithms", "agents")] = sys.modules[_module]
+
+
+def agent_class(agent: Any) -> type[Algorithm]:
+    if isinstance(agent, type) and issubclass(agent, Algorithm):
+        return agent
+    if not isinstance(agent, str):
+        raise TypeError(
+            f"agent must be a class such as softpg.ActorCritic, or its name, got {agent!r}"
+        )
+    return AGENTS[checks.one_of("agent", agent, AGENTS)]
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    algorithm: type[Algorithm] | None = None,
+    estimator: Any = None,
+    features: Any = None,
+    **functions: Any,
+) -> Algorithm:
+    """The agent that ``save`` wrote. A file holds no code, so hand back by name any that is yours."""
+    functions |= {"estimator": estimator, "features": features}
+    return saving.load(path, AGENTS, algorithm, functions)

@@ -1,0 +1,65 @@
+"""Online actor-critic, with or without eligibility traces."""
+
+from typing import Annotated
+
+import numpy as np
+
+from softpg.agents import Algorithm, Learner, PerLearner, Range, State, Step, Value
+
+
+class ActorCritic(Algorithm):
+    """Learns at every step. On one state, this is the gradient bandit.
+
+        δ = r + γ·v(s′) - v(s)
+        for each past step of the episode, with eligibility (γλ)^k:
+            the logits step by lr·g(δ), and the value by critic_lr·δ
+
+    Args:
+        lam: The decay λ of accumulating eligibility traces, for actor and critic alike.
+        average_reward: For tasks that never end: δ = r - r̄ + v(s′) - v(s), with no discount.
+            After termination, the task goes on from the next episode's start.
+        reward_lr: The step size of the average reward r̄.
+    """
+
+    lam: Annotated[PerLearner, Range(0, 1, fixed=True)] = 0.0
+    average_reward: bool = False
+    reward_lr: Annotated[PerLearner, Range(0, 1, fixed=True)] = 0.01
+
+    reward_rate = State()
+    mean_elapsed = State(1.0)
+    start_value = State(lambda agent: agent.critic_init * (agent.critic is not None))
+
+    def update(self, learner: Learner, step: Step) -> None:
+        if self.discounts:
+            target = step.reward + step.discount * learner.value(step.next_observation)
+            td_error = target - learner.value(step.observation)
+        else:
+            td_error = self._differential_error(learner, step)
+        for past in learner.trace(step, self.lam):
+            gradient = learner.estimator(past, td_error)
+            learner.apply(
+                past.observation, policy=self.lr * gradient, value=self.critic_lr * td_error
+            )
+
+    def _differential_error(self, learner: Learner, step: Step) -> Value:
+        value, later = learner.value(step.observation), learner.value(step.next_observation)
+        # The next episode has not been seen yet, so the mean of the latest starts stands in for it.
+        later = later + step.terminated * self.start_value
+        td_error = step.reward - self.reward_rate * step.elapsed + later - value
+        self.start_value += 0.1 * step.is_first * (value - self.start_value)
+        # r̄ moves per mean step length, so time may be in any unit.
+        self.mean_elapsed += self.reward_lr * (step.elapsed - self.mean_elapsed)
+        self.reward_rate += self.reward_lr * td_error / np.maximum(self.mean_elapsed, 1e-100)
+        return td_error
+
+    @property
+    def discounts(self) -> bool:
+        return not self.options["average_reward"]
+
+    def resolve(self) -> None:
+        if self.critic == "exact" and not self.discounts:
+            raise ValueError('critic="exact" gives discounted values, but average_reward is set')
+
+
+# Read from an agent, the option's name gives the estimate r̄ itself.
+ActorCritic.average_reward = property(lambda agent: agent.reward_rate)  # type: ignore[assignment]

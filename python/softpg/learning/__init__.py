@@ -1,0 +1,1 @@
+"""What an update rule is written with, and what runs it on a population."""

@@ -1,0 +1,137 @@
+"""What a rule can ask of its learner."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from softpg import _core
+from softpg._engine.buffers import Array, Kernel
+from softpg._engine.graph import Binding, Graph, Node
+from softpg._engine.values import Value, apply, as_value, node_of, where
+from softpg._support import checks
+from softpg.estimators import NAMES
+from softpg.learning import gradients, loops
+from softpg.learning.calls import call, uniform
+from softpg.learning.population import Population
+from softpg.learning.steps import Observation, Step, Steps, check_innermost
+from softpg.learning.weights import WeightsHandle
+
+
+class Learner(WeightsHandle):
+    """One learner's policy, critic, estimator and random stream, as its rule sees them."""
+
+    def __init__(self, graph: Graph, population: Population, shared: bool) -> None:
+        super().__init__(graph, population, population.weights, population.critic, shared)
+        self.num_actions = population.num_actions
+        self._loops: list[loops.Loop] = []
+        self._estimates = False
+        self._policy: Callable[[Observation], Any] | None = None
+
+    def softmax(self, logits: Any, legal: Any = None) -> Value:
+        """The softmax of a number per action, with probability 0 where ``legal`` is false."""
+        logits = as_value(self._graph, logits) if legal is None else where(legal, logits, -np.inf)
+
+        def bind(binding: Binding, out: Array, logits: Array) -> Kernel:
+            entropy, excess = np.empty((2, out.shape[1]))
+            return _core.choose(
+                batch=binding.batch, logits=logits, probs=out, entropy=entropy, excess=excess
+            )
+
+        inputs = [node_of(self._graph, logits, self.num_actions, "logits")]
+        node = self._graph.current.add("softmax", inputs, bind, size=self.num_actions)
+        return Value(self._graph, node)
+
+    def probs(self, observation: Observation) -> Value:
+        """The policy at an observation, as it is now."""
+        if self._policy is None:
+            return self.softmax(self.logits(observation), observation.legal)
+        name = "the result of policy"
+        given = node_of(self._graph, self._policy(observation), self.num_actions, name)
+        allowed = where(observation.legal, Value(self._graph, given), 0)
+        return allowed / allowed.sum()
+
+    def reconsider(self, step: Step) -> Step:
+        """The same decisions, with the ``logits``, ``probs`` and ``value`` of the weights now."""
+        check_innermost(step)
+        logits = self.logits(step.observation)
+        own = self._policy is not None
+        probs = self.probs(step.observation) if own else self.softmax(logits, step.probs > 0)
+        now = {"logits": logits, "probs": probs, "value": self.value(step.observation)}
+        return Step(self._graph, step._frame, lambda x: now[x].node if x in now else step._node(x))
+
+    def estimator(self, step: Step, advantage: Any, *, weight: Any = None) -> Value:
+        """The logit gradient g of the agent's estimator, with its bonuses and noise.
+
+        All of it is multiplied by ``weight``, which is by default the step's own.
+        """
+        check_innermost(step)
+        self._estimates = True
+        advantage = Value(self._graph, node_of(self._graph, advantage, None, "advantage"))
+        weight = (
+            step._node("weight") if weight is None else node_of(self._graph, weight, None, "weight")
+        )
+        return gradients.estimate(self, self._population, step, advantage, weight)
+
+    def uses(self, estimator: str) -> Value:
+        """Whether the learner's estimator is the one of this name."""
+        code = NAMES.index(checks.one_of("estimator", estimator, NAMES))
+        return gradients.codes(self._graph, self._population) == code
+
+    def episodes(self, step: Step) -> Iterator[loops.Episode]:
+        """A loop over each episode, once it has ended or has been cut."""
+        return self._loop(loops.Episodes, step)
+
+    def rollouts(self, step: Step, length: int) -> Iterator[loops.Stretch]:
+        """A loop over each run of ``length`` steps, counted over all copies that feed the learner."""
+        return self._loop(loops.Rollouts, step, checks.whole("length", length, high=2**31 - 2))
+
+    def trace(self, step: Step, lam: Any) -> Iterator[Step]:
+        """A loop over the episode's steps so far, in which ``apply`` and ``fit`` scale a step that is
+        k steps old by (gamma·lam)^k. Values from outside the loop are those of the latest step.
+        """
+        node = node_of(self._graph, lam, None, "lam")
+        if node.per_learner is not None and node.label in self._population.numbers:
+            is_zero = self._population.is_zero(node.label)
+        else:
+            is_zero = node.constant is not None and not node.constant
+        return iter([step]) if is_zero else self._loop(loops.Trace, step, lam)
+
+    def _loop(self, kind: Callable[..., loops.Loop], step: Step, *options: Any) -> Iterator[Any]:
+        check_innermost(step)
+        if isinstance(step, Steps) or self._graph.current is not self._graph.root:
+            raise ValueError("episodes, rollouts and trace take the latest step, outside any loop")
+        self._loops.append(loop := kind(step, self._population.generator.words, *options))
+        return loop.record()
+
+    def uniform(self, size: int | None = None) -> Value:
+        """A fresh number in (0, 1), or a vector of them, from the learner's own stream."""
+        size = None if size is None else checks.whole("size", size, high=2**20)
+        return uniform(self._graph, self._population.generator.words, size)
+
+    def normal(self, size: int | None = None) -> Value:
+        """The same from the standard normal distribution."""
+        radius = apply("sqrt", -2 * apply("log", self.uniform(size)))
+        return radius * apply("cos", 2 * np.pi * self.uniform(size))
+
+    def call(self, function: Callable[..., Any], *values: Any, size: int | None = None) -> Value:
+        """Runs your own function at every step, on arrays whose rows are samples.
+
+        It returns a number for each row or, with ``size``, that many. Rows may belong to different
+        learners, so it must treat each by itself.
+        """
+        size = None if size is None else checks.whole("size", size, high=2**20)
+        nodes = [as_value(self._graph, value).node for value in values]
+        name = f"the result of {getattr(function, '__name__', 'function')}"
+        return call(self._graph, function, nodes, size, name)
+
+    def ascend_exactly(self, when: Any) -> None:
+        """Where ``when`` holds, steps by ``lr`` along the true gradient of an exact critic's MDP."""
+
+        def bind(binding: Binding, _: None, due: Array) -> Kernel:
+            batch = binding.batch
+            learners = batch.per_sample(np.arange(batch.learners))
+            return lambda: self._population.ascend_exactly(learners[batch.active & (due != 0)])
+
+        inputs: list[Node] = [node_of(self._graph, when, None, "when")]
+        self._change("ascend", inputs, bind)
