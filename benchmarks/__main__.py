@@ -16,6 +16,7 @@ SUITES = {
     "tiles": "sweeps",
     "tables": "sweeps",
     "compiled": "own_tasks",
+    "algorithms": "own_algorithms",
     "vector_envs": "vector_sweeps",
     "scipy": "adapters",
     "stable_baselines": "adapters",
