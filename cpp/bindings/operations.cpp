@@ -27,8 +27,9 @@ Reduce reduce(const Buffers& in, const Batch& batch) {
 
 Convert convert(const Buffers& in, const Batch& batch) {
   const auto out = in.rows<double>("out");
-  if (in.has("flags")) return {batch, in.rows<const bool>("flags", out.count), {}, out};
-  return {batch, {}, in.rows<const std::int32_t>("integers", out.count), out};
+  if (in.has("flags")) return {batch, in.rows<const bool>("flags", out.count), {}, out, {}};
+  if (in.has("whole")) return {batch, {}, {}, out, in.rows<std::int32_t>("whole", out.count)};
+  return {batch, {}, in.rows<const std::int32_t>("integers", out.count), out, {}};
 }
 
 Take take(const Buffers& in, const Batch& batch) {
@@ -176,7 +177,7 @@ void register_operations(py::module_& module) {
   SOFTPG_OPERATIONS(SOFTPG_NUMBER)
   module.attr("OPERATIONS") = operations;
   module.attr("SEGMENT_KINDS") =
-      py::make_tuple("discounted_sum", "first", "is_last", "count", "sum", "mean");
+      py::make_tuple("discounted_sum", "following", "first", "is_last", "count", "sum", "mean", "max");
 }
 
 }  // namespace softpg::python

@@ -35,6 +35,9 @@ class Estimator(Configurable, abc.ABC):
         """The same estimator with other options."""
         return type(self)(**{**self.options, **changes})
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_handles"}
+
     def _kind(self) -> tuple[Any, ...]:
         """What learners must have in common to share one recording of ``gradient``."""
         options = self._options.items()

@@ -102,7 +102,7 @@ def test_natural_actor_critic(rng):
         table[state] += 0.02 * w[state]
         values[state] += 0.05 * delta
     assert_allclose(agent.weights, table, atol=1e-12)
-    assert_allclose(agent.w, w, atol=1e-12)
+    assert_allclose(agent.w[:, :3], w, atol=1e-12)
 
 
 @pytest.mark.parametrize("lam", [0, 0.6])
@@ -220,6 +220,34 @@ def test_loading_asks_for_the_class(tmp_path):
     assert repr(pickle.loads(pickle.dumps(agent))) == repr(agent)
 
 
+def test_an_estimator_is_loaded_with_its_saved_options_and_state(tmp_path):
+    pg.train(agent := OneStep(5, 2, estimator=Counting(power=0.9)), CHAIN, 50)
+    agent.save(tmp_path / "agent")
+    for handed in (Counting, Counting()):
+        estimator = pg.load(tmp_path / "agent", algorithm=OneStep, estimator=handed).estimator
+        assert (estimator.power, estimator.visits.sum()) == (0.9, 50)
+
+
+def test_functions_along_a_rollout():
+    seen = []
+
+    def update(self, learner, step):
+        for rollout in learner.rollouts(step, 4):
+            reward = rollout.reward
+            found = (
+                rollout.following(reward),
+                rollout.max(reward),
+                rollout.discounted_sum(reward, 0.5),
+            )
+            self.sink = learner.call(lambda *x: seen.extend(x) or x[0], *found)
+
+    agent = rule(update, sink=pg.State())(1, 2)
+    for reward in (1, 8, 2, 4):
+        agent.act(0)
+        agent.observe(reward, 0, reward == 8)
+    assert_array_equal(seen, [[8, 0, 4, 0], [8] * 4, [5, 8, 4, 4]])
+
+
 FORMULAS = [
     lambda x, y: np.exp(x) * np.log(abs(y)) - np.sqrt(x**2) / np.tanh(y),
     lambda x, y: np.sin(x) + np.cos(y) * np.log1p(x * x) - np.expm1(y) + np.log2(y * y),
@@ -318,6 +346,8 @@ def _outer(self, learner, step):
         (lambda _, learner, step: step.probs + np.ones(3), "different sizes"),
         (lambda _, learner, step: step.reward, "must return nothing"),
         (lambda _, learner, step: learner.episodes(step) and None, "in a for statement"),
+        (lambda _, learner, step: step.reward.mean(), "rollout.mean"),
+        (lambda self, learner, step: setattr(self, "lr", 0), "only outside the rule"),
         (_leaks, "after the loop had ended"),
         (_outer, "innermost loop"),
     ],
@@ -374,6 +404,8 @@ def test_an_estimators_options_sweep_and_label():
 
     run = functools.partial(pg.sweep, pg.Reinforce, CHAIN, seeds=3, steps=300)
     values = run(grid={"estimator": ["alt", "reg", Mix(), mix], "estimator.c": [0, 1]})
+    assert values.estimator.values.tolist() == ["alt", "reg", "Mix", "mix"]
+    assert pg.report.Study(values).tuned == ["estimator.c"]
     values = values["final_value"].values
     assert_allclose(values[2:], [values[:2, 0]] * 2, rtol=1e-9)
     labels = run(grid={"estimator": [Mix(c=0), functools.partial(mix, c=0.5)]}).estimator

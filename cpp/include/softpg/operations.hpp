@@ -44,12 +44,13 @@ struct Reduce {
   double* out = nullptr;
 };
 
-/// Flags or integers, whichever are given, as reals.
+/// Flags or integers, whichever are given, as reals. Or else `out` as `whole` numbers.
 struct Convert {
   Batch batch;
   Rows<const bool> flags;
   Rows<const std::int32_t> integers;
   Rows<double> out;
+  Rows<std::int32_t> whole;
 };
 
 /// out[row][i] = source[row][index[i]], for either type. Each index must be below `length`.
@@ -150,7 +151,7 @@ struct Fade {
 
 /// Works along each run of samples that have the same number in `groups`.
 struct Segments {
-  enum Kind : std::int32_t { discounted_sum, first, is_last, count, sum, mean };
+  enum Kind : std::int32_t { discounted_sum, following, first, is_last, count, sum, mean, max };
   Batch batch;
   Kind kind = discounted_sum;
   const std::int32_t* groups = nullptr;

@@ -123,6 +123,7 @@ Size elementwise(const Elementwise& job) {
   const Convert job = given;
   for (Size row = 0; row < job.out.count; ++row) {
     each_vector<double>(0, job.batch.samples, [&](auto lanes) {
+      if (job.whole.data) return lanes.store(job.whole[row], clip(lanes.load(job.out[row]), 0, 2e9));
       lanes.store(job.out[row], job.flags.data ? as_number(lanes.load(job.flags[row]))
                                                : lanes.load(job.integers[row]));
     });

@@ -44,6 +44,18 @@ inline void discounted_sums(const Segments job) {
   }
 }
 
+inline double summary(const Segments& job, Size begin, Size count) {
+  if (job.kind == Segments::is_last) return 0;
+  if (job.kind == Segments::count) return static_cast<double>(count);
+  const double* terms = job.terms + begin;
+  if (job.kind == Segments::sum) return pairwise_sum(terms, count);
+  if (job.kind == Segments::mean) return pairwise_sum(terms, count) / static_cast<double>(count);
+  double result = terms[0];
+  for (Size i = 1; job.kind == Segments::max && i < count; ++i)
+    result = terms[i] > result || __builtin_isnan(terms[i]) ? terms[i] : result;
+  return result;
+}
+
 Size segments(const Segments& job) {
   if (job.kind == Segments::discounted_sum) {
     if (job.tails && !all_below(job.groups, job.batch.samples, job.num_groups))
@@ -52,13 +64,11 @@ Size segments(const Segments& job) {
     return 0;
   }
   each_segment(job.groups, job.batch.samples, [job](Size begin, Size end) {
-    const auto count = static_cast<double>(end - begin);
-    const double result = job.kind == Segments::first     ? job.terms[begin]
-                          : job.kind == Segments::is_last ? 0
-                          : job.kind == Segments::count
-                              ? count
-                              : pairwise_sum(job.terms + begin, end - begin) /
-                                    (job.kind == Segments::mean ? count : 1);
+    if (job.kind == Segments::following) {
+      for (Size i = begin; i < end; ++i) job.out[i] = i + 1 < end ? job.terms[i + 1] : 0;
+      return;
+    }
+    const double result = summary(job, begin, end - begin);
     each_vector<double>(begin, end, [&](auto lanes) { lanes.store(job.out, Doubles(result)); });
     if (job.kind == Segments::is_last) job.out[end - 1] = 1;
   });

@@ -137,6 +137,10 @@ class Configurable:
         bases = [base for base in reversed(cls.__mro__) if issubclass(base, Configurable)]
         inherited = {name: option for base in bases for name, option in base._options.items()}
         cls._options = inherited | _own_options(cls, inherited)
+        if clashes := [x for x in cls._options if isinstance(vars(cls).get(x), Declared)]:
+            raise TypeError(
+                f"{clashes[0]} is an option of {cls.__name__}: name the state otherwise"
+            )
         cls._declared = {
             name: field
             for base in reversed(cls.__mro__)
@@ -188,6 +192,11 @@ class Configurable:
         def __setattr__(self, name: str, value: Any) -> None:
             if name in self._declared:
                 object.__setattr__(self, name, value)
+            elif self._is_stand_in and name in self._options:
+                raise AttributeError(
+                    f"{name} is an option, which can be assigned to only outside the rule. For a "
+                    f"schedule within it, multiply self.{name} by a function of a pg.State counter"
+                )
             elif self._is_stand_in:
                 raise AttributeError(
                     f"a rule is recorded only once, so it cannot assign to self.{name}. For a "

@@ -75,11 +75,20 @@ class Value:
         node = frame.add(f"{chosen}", [self.node], None, size=size, view=lambda _, x: x[index])
         return Value(self.graph, node)
 
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise TypeError("one entry cannot be assigned to: add x * step.one_hot, or use np.where")
+
     def sum(self) -> "Value":
         return _reduce("add", self)
 
     def mean(self) -> "Value":
-        return self.sum() / (self.node.size or 1)
+        return self.sum() / len(self)
+
+    def var(self) -> "Value":
+        return ((self - self.mean()) ** 2).mean()
+
+    def std(self) -> "Value":
+        return self.var() ** 0.5
 
     def max(self) -> "Value":
         return _reduce("maximum", self)
@@ -110,7 +119,19 @@ class Value:
 
     def __array_function__(self, function: Any, _: Any, given: Any, options: Any) -> "Value":
         name = function.__name__
-        if name in ("sum", "mean", "max", "min", "any", "all", "argmax", "argmin", "clip"):
+        if name in (
+            "sum",
+            "mean",
+            "var",
+            "std",
+            "max",
+            "min",
+            "any",
+            "all",
+            "argmax",
+            "argmin",
+            "clip",
+        ):
             first = as_value(graph_of(given), given[0])
             return getattr(first, name)(*given[1:], **options)
         return apply(name, *given) if not options else _refuse(f"np.{name} with keywords")
@@ -123,7 +144,7 @@ class Value:
         )
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        _refuse("turning a value into a Python number or an array")
+        _refuse("turning a value into a number or an array, as math.exp and pg.softmax do,")
 
     __float__ = __index__ = __array__
 
@@ -133,8 +154,8 @@ class Value:
 
 def _refuse(what: str) -> NoReturn:
     raise TypeError(
-        f"{what} cannot be recorded in a rule. Use arithmetic and NumPy's common functions, or "
-        "hand your own function of arrays to learner.call"
+        f"{what} cannot be recorded in a rule. Use arithmetic, NumPy's common functions and "
+        "learner.softmax, or hand your own function of arrays to learner.call"
     )
 
 
@@ -207,7 +228,10 @@ def _operand(frame: Frame, node: Node) -> Node:
 
 def _reduce(name: str, vector: Value, chosen: Value | None = None) -> Value:
     if vector.node.size is None:
-        return vector
+        raise TypeError(
+            "this value is one number, so there is nothing to reduce. Over a loop's steps, use the "
+            "loop's own mean(x), sum(x) or max(x), as in rollout.mean(rollout.reward)"
+        )
 
     def bind(binding: Binding, out: Array, rows: Array, chosen: Array | None = None) -> Kernel:
         picks = {} if chosen is None else {"chosen": chosen}

@@ -12,6 +12,7 @@ from softpg._engine.options import options_of
 from softpg.agents.agent import Agent, read_only
 from softpg.agents.keys import Decisions
 from softpg.agents.options import AgentOptions
+from softpg.estimators import Estimator
 from softpg.learning.learner import Learner
 from softpg.learning.population import Population
 from softpg.learning.program import Policy, Program
@@ -115,11 +116,20 @@ class Algorithm(Agent):
         for name in population.numbers:
             self._show(name)
         self._handles = {name: _Shown(self, x) for name, x in population.readers().items()}
+        if len(population.estimators.own) == 1 and isinstance(self.estimator, Estimator | type):
+            self._show_estimator()
         if self.policy is not None:
             population.policy = Policy(self, population)
         self._check_estimator(named)
         if self.mdp is not None:
             self.attach(self.mdp)
+
+    def _show_estimator(self) -> None:
+        """A copy, through which this agent's numbers for its state can be read."""
+        code, given = next(iter(self.population.estimators.own.items()))
+        if isinstance(given, Estimator):
+            vars(self)["estimator"] = shown = given.replace()
+            shown._handles = {x: self._handles[f"estimator{code}.{x}"] for x in given._declared}
 
     def _fill_defaults(self) -> None:
         self.discount_updates = bool(self.discount_updates)

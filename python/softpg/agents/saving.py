@@ -13,9 +13,9 @@ from softpg.storage import archives, descriptions
 _KEY_LISTS = ("keys", "retired")
 
 
-def _placeholder(function: Any) -> dict[str, str]:
+def _placeholder(function: Any) -> dict[str, Any]:
     if isinstance(function, Estimator):
-        return {"function": repr(function)}
+        return {"function": type(function).__name__, "options": dict(function.options)}
     if not callable(function):
         raise TypeError(f"an option cannot be saved: {function!r}")
     return {"function": getattr(function, "__name__", type(function).__name__)}
@@ -70,7 +70,8 @@ def load(
                 f"{name} is for handing back a function, but {path} was saved without one"
             )
         if function is not None:
-            holders[name][name] = function
+            with archives.blaming(path, f"was saved with another {name} than this, or "):
+                holders[name][name] = _with_saved_options(holders[name][name], function)
     handed = " and ".join([*wanted, *["algorithm"] * (algorithm is not None)])
     with archives.blaming(path, f"was saved with another {handed} than this, or " * bool(handed)):
         for name in description.keys() & _KEY_LISTS:
@@ -78,9 +79,24 @@ def load(
         return snapshots.restore(algorithm or kinds[description["agent"]], description, arrays)
 
 
+def _with_saved_options(saved: Any, given: Any) -> Any:
+    """An ``Estimator`` is handed back for its code. Its options are those that were saved."""
+    if isinstance(saved, list) and any(isinstance(x, dict) and "options" in x for x in saved):
+        each = given if isinstance(given, list | tuple) else [given] * len(saved)
+        pairs = zip(saved, each, strict=True)
+        return [x if isinstance(x, str) else _with_saved_options(x, y) for x, y in pairs]
+    if not (isinstance(saved, dict) and "options" in saved):
+        return given
+    kind = given if isinstance(given, type) else type(given)
+    if kind.__name__ != saved["function"]:
+        raise ValueError(f"it had {saved['function']}, not {given!r}")
+    plain = {name: x for name, x in saved["options"].items() if not _functions_in(x)}
+    return kind(**plain) if given is kind else given.replace(**plain)
+
+
 def _functions_in(option: Any) -> list[str]:
     return [
         x["function"]
         for x in (option if isinstance(option, list) else [option])
-        if isinstance(x, dict) and x.keys() == {"function"}
+        if isinstance(x, dict) and x.keys() - {"options"} == {"function"}
     ]

@@ -53,6 +53,11 @@ class Stretch(Steps):
         decays = decays if goes_on is None else Value(self._graph, goes_on) * decays
         return self._along("discounted_sum", False, terms, decays)
 
+    def following(self, values: Any) -> Value:
+        """A number as it is at the next step, or 0 at the end of the episode or of these steps."""
+        goes_on, later = self._node("goes_on"), self._along("following", False, values)
+        return later if goes_on is None else where(Value(self._graph, goes_on), later, 0)
+
 
 class Episode(Stretch):
     """An episode's steps."""

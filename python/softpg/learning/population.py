@@ -85,7 +85,7 @@ class Population:
 
     def readers(self) -> dict[str, Callable[[], Array]]:
         """What gives a copy of each declared field, with the learner as the first axis."""
-        weights = {name: x.policy_weights for name, x in self.extra_weights.items()}
+        weights = {name: x.all_weights for name, x in self.extra_weights.items()}
         return {name: table.current for name, table in self.tables.items()} | weights
 
     @property

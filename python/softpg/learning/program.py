@@ -239,16 +239,8 @@ class Program(_Recording):
         same = (seen == Value(graph, graph.root.leaf("observations", len(seen)))).all()
         action = where(same & (Value(graph, legal)[planned] > 0), planned, Value(graph, drawn))
         graph.close(action.node)
-        binding, one = Binding(graph.live, batch, leaves), np.ones(1)
-        # A table's index is its observation as an integer.
-        store = _core.locate(
-            batch=batch,
-            observations=binding[action.node][None],
-            rows=leaves["action"][None],
-            low=0 * one,
-            scale=one,
-            top=one * (population.num_actions - 1),
-            cells=one * population.num_actions,
-            offsets=np.zeros((1, 1)),
+        binding = Binding(graph.live, batch, leaves)
+        store = _core.convert(
+            batch=batch, out=binding[action.node][None], whole=leaves["action"][None]
         )
         return buffers.in_turn(binding.run(graph.root), store)

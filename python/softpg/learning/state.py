@@ -16,6 +16,12 @@ from softpg.learning.steps import Observation, features_of
 from softpg.models import FeatureMap
 
 
+_ONE_ACTION = (
+    "state is indexed by an observation alone. For a number per action, declare it with "
+    'size="actions", read table[observation][action], and add x * step.one_hot to change one entry'
+)
+
+
 class State(Declared):
     """Numbers that an algorithm or an estimator keeps, and may read and assign to in its rule.
 
@@ -147,6 +153,8 @@ class StateHandle:
         self._table.assign(self._graph, [None, None], self._name, value)
 
     def __getitem__(self, observation: Observation) -> Value:
+        if isinstance(observation, tuple):
+            raise TypeError(_ONE_ACTION)
         return self._table.look(self._graph, features_of(self._graph, observation))
 
     def __setitem__(self, observation: Observation, value: Any) -> None:

@@ -144,6 +144,10 @@ class Steps(Step):
         """Its sum over them."""
         return self._along("sum", True, values)
 
+    def max(self, values: Any) -> Value:
+        """Its greatest value among them."""
+        return self._along("max", True, values)
+
     def minibatches(self, count: int, epochs: int = 1) -> Iterator["Steps"]:
         """A loop over ``epochs`` shuffled passes through these steps, each in ``count`` parts."""
         sizes = {"parts": checks.whole("count", count), "epochs": checks.whole("epochs", epochs)}

@@ -112,6 +112,10 @@ class Parameters(abc.ABC):
     def policy_weights(self) -> Array:
         """A copy of the weights behind the logits, with the learner as the first axis."""
 
+    def all_weights(self) -> Array:
+        """The same, followed by those behind the value."""
+        return self.state()["weights"][:, 0].copy()
+
     @abc.abstractmethod
     def forward(
         self, features: Features, outputs: Array, logits: bool = True, values: bool = True

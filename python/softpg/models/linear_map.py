@@ -46,6 +46,9 @@ class LinearMap(Parameters):
     def policy_weights(self) -> Array:
         return self.array[..., : self._outputs - 1].copy()
 
+    def all_weights(self) -> Array:
+        return self.array[..., : self._outputs].copy()
+
     def forward(
         self, features: Features, outputs: Array, logits: bool = True, values: bool = True
     ) -> Kernel:

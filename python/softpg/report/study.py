@@ -11,7 +11,9 @@ import pandas
 import xarray
 
 from softpg._engine.buffers import Array
+from softpg._engine.options import options_of
 from softpg._support import checks
+from softpg.algorithms import AGENTS
 from softpg.report.intervals import interval
 from softpg.report.stuck import earned
 from softpg.sweeps import load_results
@@ -38,6 +40,13 @@ _BYTES_AT_ONCE = 2**26
 
 Place = dict[str, int]
 """Positions along some of the dimensions."""
+
+
+def _is_users_number(key: str, values: xarray.DataArray) -> bool:
+    """Whether a key is a numeric option of a user's own algorithm or estimator."""
+    known = {*_TUNED, *(name for kind in AGENTS.values() for name in options_of(kind))}
+    is_own = key.startswith("estimator.") or ("." not in key and key not in known)
+    return is_own and values.dtype.kind in "if"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,7 +95,10 @@ class Study:
             self.compare = "estimator"
         rest = [key for key in self.keys if key != self.compare]
         tune = [tune] if isinstance(tune, str) else tune
-        wanted = _TUNED if tune is None else [checks.one_of("tune", key, rest) for key in tune]
+        own = [key for key in rest if _is_users_number(key, self.results[key])]
+        wanted = (
+            [*_TUNED, *own] if tune is None else [checks.one_of("tune", key, rest) for key in tune]
+        )
         self.tuned = [key for key in wanted if key in rest]
         self.conditions = [key for key in rest if key not in self.tuned]
         self._split_seeds()

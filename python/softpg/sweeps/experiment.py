@@ -79,6 +79,7 @@ class Experiment:
         self.most_copies = _most_copies(env, self.env_params)
         self.grid = {key: _axis(known, key, items) for key, items in _table("grid", grid).items()}
         self._check_keys()
+        self._swept = list(_within("estimator", self.grid))
         self.budget = loop.Budget.of(steps, episodes)
         self.edges = bin_edges(self.budget.amount, checks.whole("bins", bins, high=10**7))
         self.seeds = _seeds(seeds)
@@ -114,17 +115,22 @@ class Experiment:
         for key in self.grid:
             owner, _, inner = key.partition(".")
             if inner and owner == "estimator":
-                choices = self.grid.get("estimator", [self.params.get("estimator")])
-                names = [name for x in choices for name in estimators.option_names(x)]
+                names = list(_within("estimator", self._estimator_keys()))
                 if not names:
                     raise ValueError(f"the grid varies {key}, but no estimator has options")
                 checks.one_of("an option of an estimator", inner, dict.fromkeys(names))
+            elif key not in known and f"estimator.{key}" in self._estimator_keys():
+                raise ValueError(f"{key} is an option of an estimator: write it as estimator.{key}")
             elif not (inner and owner in ("env", "model")):
                 checks.one_of(
                     "a key of grid", key, [*known, "env.NAME", "model.NAME", "estimator.NAME"]
                 )
             if key in self.params or (owner == "env" and inner in self.env_params):
                 raise ValueError(f"{key!r} is in the grid and also has a fixed value: keep one")
+
+    def _estimator_keys(self) -> dict[str, None]:
+        choices = self.grid.get("estimator", [self.params.get("estimator")])
+        return {f"estimator.{name}": None for x in choices for name in estimators.option_names(x)}
 
     def _groups(self) -> Iterator[Group]:
         choices: list[Any] = [
@@ -286,7 +292,13 @@ class Experiment:
     def _plain_grid(self) -> list[list[Any]]:
         """Objects are told apart by their places."""
         return [
-            [key, [values.to_plain(x, lambda _, i=i: str(i)) for i, x in enumerate(items)]]  # type: ignore[misc]
+            [
+                key,
+                [
+                    values.to_plain(x, lambda _, i=i: str(i), self._swept)
+                    for i, x in enumerate(items)
+                ],
+            ]  # type: ignore[misc]
             for key, items in self.grid.items()
         ]
 
@@ -295,7 +307,10 @@ class Experiment:
         from softpg.sweeps import fingerprints
 
         grid = [
-            [key, [values.to_plain(item, fingerprints.of_grid_value) for item in items]]
+            [
+                key,
+                [values.to_plain(item, fingerprints.of_grid_value, self._swept) for item in items],
+            ]
             for key, items in self.grid.items()
         ]
         for key, plains in grid:

@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,9 @@ class _TooLargeError(Exception):
     pass
 
 
-def to_plain(value: Any, identify: Callable[[Any], str | None] = lambda _: None) -> Any:
+def to_plain(
+    value: Any, identify: Callable[[Any], str | None] = lambda _: None, swept: Collection[str] = ()
+) -> Any:
     """Equal options give equal results: 1 and 1.0, say, or a tuple and an array.
 
     Any other object becomes its name, with the fingerprint that ``identify`` gives it, if any.
@@ -46,7 +48,7 @@ def to_plain(value: Any, identify: Callable[[Any], str | None] = lambda _: None)
         plain = {"name": name if isinstance(name, str) else type(item).__name__}
         if (found := identify(item)) is None:
             return plain
-        return plain | {"fingerprint": found} | ({"shown": x} if (x := _shown(item)) else {})
+        return plain | {"fingerprint": found} | ({"shown": x} if (x := _shown(item, swept)) else {})
 
     def convert(item: Any, depth: int) -> Any:
         nonlocal containers
@@ -63,15 +65,19 @@ def to_plain(value: Any, identify: Callable[[Any], str | None] = lambda _: None)
         return named(value)
 
 
-def _shown(item: Any) -> str | None:
-    """The label of something that is known by its options, if those are short."""
+def _shown(item: Any, swept: Collection[str]) -> str | None:
+    """The label of something that is known by its options, if those are short and not swept."""
     if isinstance(item, Estimator):
         name, options = type(item).__name__, item.options
     elif isinstance(item, functools.partial) and hasattr(item.func, "__name__"):
         name, options = item.func.__name__, item.keywords  # type: ignore[assignment]
     else:
         return None
-    short = {k: _scalar(x) for k, x in options.items() if isinstance(x, str | numbers.Real)}
+    short = {
+        k: _scalar(x)
+        for k, x in options.items()
+        if isinstance(x, str | numbers.Real) and k not in swept
+    }
     return f"{name}({describe(short)})" if short else name
 
 
