@@ -9,6 +9,7 @@ void register_c_functions(pybind11::module_& module);
 void register_policy(pybind11::module_& module);
 void register_returns(pybind11::module_& module);
 void register_population(pybind11::module_& module);
+void register_normalisation(pybind11::module_& module);
 void register_operations(pybind11::module_& module);
 void register_simulators(pybind11::module_& module);
 

@@ -80,6 +80,21 @@ inline void check_rows(const Batch& batch, const Rows<const std::int32_t>& rows,
   }
 }
 
+/// Calls body(samples, learners, live) with the lanes of some active samples and of their learners.
+/// Samples that may share a learner come one at a time, in order.
+template <class Body>
+Size each_learner(const Batch& batch, Body body) {
+  if (batch.learner_index == nullptr) {
+    return each_active_between(batch.active, 0, batch.samples,
+                               [body](auto lanes, Live live) { return body(lanes, lanes, live); });
+  }
+  for (Size sample = 0; sample < batch.samples; ++sample) {
+    const Lanes<double, false> one{sample, 1};
+    if (is_active(batch, sample)) body(one, one.at(batch.learner_index[sample]), one.in_use());
+  }
+  return 0;
+}
+
 /// Each sample's entry of an array that has one per learner.
 template <class L, class T>
 auto per_learner(const Batch& batch, L lanes, const T* values) {

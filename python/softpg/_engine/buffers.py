@@ -120,12 +120,14 @@ def copy(out: Array, source: Array) -> Kernel:
     if out.dtype == bool:
         return lambda: np.copyto(out, source)
     count = out.shape[-1]
-    return _core.elementwise(
-        batch=Batch(count, None, None, count),
-        operation=_core.OPERATIONS["positive"],
-        a=np.broadcast_to(source, np.atleast_2d(out).shape),
-        out=np.atleast_2d(out),
-    )
+    return elementwise("positive", Batch(count, None, None, count), out, source)
+
+
+def elementwise(name: str, batch: Batch, out: Array, *operands: Array) -> Kernel:
+    """The step that applies the NumPy function of this name to rows."""
+    out = np.atleast_2d(out)
+    given = {key: np.broadcast_to(x, out.shape) for key, x in zip("abc", operands, strict=False)}
+    return _core.elementwise(batch=batch, operation=_core.OPERATIONS[name], out=out, **given)
 
 
 def is_native(step: Kernel) -> bool:

@@ -1,6 +1,5 @@
 """The stand-ins for numbers that an update rule computes with while it is recorded."""
 
-import functools
 import reprlib
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -8,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from softpg import _core
+from softpg._engine import buffers
 from softpg._engine.buffers import Array, Kernel
 from softpg._engine.graph import Binding, Frame, Graph, Node
 
@@ -192,14 +192,6 @@ def _frame_for(graph: Graph, nodes: list[Node]) -> Frame:
     return max(frames, key=lambda frame: frame.depth, default=graph.current)
 
 
-def _bind_elementwise(name: str, binding: Binding, out: Array, *operands: Array) -> Kernel:
-    out = np.atleast_2d(out)
-    given = {key: np.broadcast_to(x, out.shape) for key, x in zip("abc", operands, strict=False)}
-    return _core.elementwise(
-        batch=binding.batch, operation=_core.OPERATIONS[name], out=out, **given
-    )
-
-
 def apply(name: str, *operands: Any) -> Value:
     """Records the NumPy function of this name."""
     graph = graph_of(operands)
@@ -215,7 +207,10 @@ def apply(name: str, *operands: Any) -> Value:
         raise ValueError(f"{name} got vectors of different sizes: {', '.join(map(repr, values))}")
     frame = _frame_for(graph, [x.node for x in values])
     inputs = [_operand(frame, x.node) for x in values]
-    bind = functools.partial(_bind_elementwise, name)
+
+    def bind(binding: Binding, *arrays: Array) -> Kernel:
+        return buffers.elementwise(name, binding.batch, *arrays)
+
     node = frame.put(Node(frame, name, next(iter(sizes), None), inputs, bind))
     return Value(graph, graph.rewrite(node))
 

@@ -104,7 +104,7 @@ class Algorithm(Agent):
         self.observation_space = spaces.as_space("observation_space", space)
         self.action_space = spaces.as_action_space(self.action_space)
         layout = spaces.Layout(self.observation_space)
-        self.model = model or default_model(layout)
+        self.model = model or default_model(layout, bool(self.normalize))
         if self.optimizer is None:
             self.optimizer = "adam" if isinstance(self.model, MLP) else "sgd"
         self.resolve()

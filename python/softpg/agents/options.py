@@ -43,6 +43,7 @@ class AgentOptions(Configurable):
     action_space: Any = field(kw_only=False)
     model: Model | str | Mapping[str, Any] | None = None
     estimator: Choice | Sequence[Choice] | None = None
+    normalize: bool | None = None
     lr: Annotated[PerLearner, Range(0)] = None
     gamma: Annotated[PerLearner, Range(0, 1, fixed=True)] = 0.99
     entropy: Annotated[PerLearner, Range(0)] = 0.0

@@ -34,7 +34,7 @@ class Population:
         self.layout = layout
         self.num_actions = int(options["action_space"].n)
         self.size = size = options["learners"] or 1
-        self.feature_map = options["model"].feature_map(layout)
+        self.feature_map = options["model"].feature_map(layout, size if options["normalize"] else None)
         memory.require(
             size * self.step_bytes, f"the buffers of {size:,} learners", "Use fewer learners."
         )
@@ -111,11 +111,13 @@ class Population:
         options = {f"option.{name}": values for name, values in self.numbers.items()}
         kept = {f"state.{name}": x.entries for name, x in self.tables.items() if x.per != "episode"}
         kept |= {f"state.{name}": x.state()["weights"] for name, x in self.extra_weights.items()}
+        if self.feature_map.moments is not None:
+            kept["moments"] = self.feature_map.moments.statistics
         return {**options, **random, **kept, **self.weights.state()}
 
     def per_learner_arrays(self) -> list[Array]:
         """Views of all that differs between learners, but for an exact critic, with the learner first."""
-        second_axis = ("streams", "nursery", "adam.states")
+        second_axis = ("streams", "nursery", "adam.states", "moments")
         views = [x.swapaxes(0, 1) if name in second_axis else x for name, x in self.state().items()]
         numbers = (x for options in self.estimators.numbers.values() for x in options.values())
         return [*views, self.estimators.codes, *numbers]
@@ -156,7 +158,7 @@ class Population:
         return critics.Critic()
 
     def samples(self, batch: Batch) -> Samples:
-        return Samples.empty(batch, self.feature_map, self.num_actions)
+        return Samples(batch, self.feature_map, self.num_actions)
 
     def forward(self, samples: Samples, observations: Array, logits: bool = True) -> Kernel:
         """Binds the step that fills logits and values, for samples whose features are in place."""

@@ -178,6 +178,9 @@ class RolloutState:
             tails = [(SOME_TRUNCATED, self.population.valuer(later, transition.next_observations))]
         self._binding = Binding(program.graph.live, self.batch, self._leaves)
         steps = [*tails, *self._binding.steps(program.graph.root), (0, self._discounter())]
+        if (moments := self.population.feature_map.moments) is not None:
+            assert self.now.features.numbers is not None
+            steps.append((0, moments.tracker(self.batch, self.now.features.numbers)))
         wanted = [tuple(x for x, (on, _) in enumerate(steps) if not on or on & i) for i in range(8)]
         joined = {some: buffers.in_turn(*(steps[x][1] for x in some)) for some in set(wanted)}
         self._steps[:] = [joined[some] for some in wanted]

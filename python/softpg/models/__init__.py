@@ -15,6 +15,10 @@ from softpg.spaces import Layout
 
 MODELS: dict[str, type[Model]] = {model.__name__: model for model in (Tabular, Tiles, Linear, MLP)}
 
+_TABLE_BITS = {True: 22, False: 28}  # Under the textbook update, whatever table could be had.
+_TILE_BITS = 14  # Six real numbers.
+_MOST_DIMENSIONS = 64
+
 __all__ = [
     "MLP",
     "MODELS",
@@ -50,14 +54,14 @@ def model_from(given: Any, changes: Mapping[str, Any] | None = None) -> Model:
     return model
 
 
-def default_model(layout: Layout) -> Model:
-    """A table for discrete observations, tiles for up to six bounded numbers, and else linear."""
-    if layout.discrete.all():
-        return Tabular()
-    if (
-        layout.size <= 6
-        and not layout.discrete.any()
-        and np.all(is_bounded(layout.low, layout.high))
-    ):
-        return Tiles()
-    return Linear()
+def default_model(layout: Layout, normalizes: bool) -> Model:
+    """A table if one fits, tiles for a few numbers whose range is or will be known, else linear."""
+    real = ~layout.discrete
+    bits = np.log2(np.where(real, Tiles.tiles + 1, layout.high - layout.low + 1))  # type: ignore[operator]
+    if not real.any():
+        if layout.mask_part is not None:
+            bits[layout.mask_part] = 0
+        fits = bits.sum() <= _TABLE_BITS[normalizes] or np.count_nonzero(bits) == 1
+        return Tabular() if fits and layout.size <= _MOST_DIMENSIONS else Linear()
+    is_known = normalizes or (real.all() and is_bounded(layout.low, layout.high).all())
+    return Tiles() if is_known and bits.sum() <= _TILE_BITS and layout.size <= _MOST_DIMENSIONS else Linear()

@@ -12,6 +12,7 @@ import numpy as np
 from softpg._engine import buffers
 from softpg._engine.buffers import Array, Batch, Kernel
 from softpg._engine.streams import Generator
+from softpg.models.moments import Moments
 from softpg.spaces import Layout
 
 Direction: TypeAlias = tuple[Array, Array] | None
@@ -25,6 +26,11 @@ class Features(NamedTuple):
     rows: Array
     values: Array
     """They mean something only if the feature map is ``valued``."""
+    numbers: Array | None = None
+    """If the feature map has moments: where to keep the numbers that those are taken of."""
+
+    def room_for_numbers(self, count: int) -> Array:
+        return buffers.rows(count, self.batch.samples) if self.numbers is None else self.numbers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,15 +48,18 @@ class FeatureMap:
     scale: float = 1.0
     constant: slice = dataclasses.field(default_factory=lambda: slice(-1, None))
     """Features of which every observation has exactly one, at ``scale``."""
+    moments: Moments | None = None
 
 
 class Samples:
     """A batch of decisions. Its fields are rows of two arrays, so it is stored as a whole."""
 
-    def __init__(self, batch: Batch, reals: Array, integers: Array, num_actions: int) -> None:
+    def __init__(self, batch: Batch, feature_map: FeatureMap, num_actions: int) -> None:
+        values_end = 2 * num_actions + 2 + feature_map.valued * feature_map.num_active
+        numbers = 0 if feature_map.moments is None else feature_map.moments.size
         self.batch = batch
-        self.reals = reals
-        self.integers = integers
+        self.reals = reals = buffers.rows(values_end + numbers, batch.samples)
+        self.integers = integers = buffers.rows(1 + feature_map.num_active, batch.samples, np.int32)
         self.outputs = reals[: num_actions + 1]
         self.logits = reals[:num_actions]
         self.values = reals[num_actions]
@@ -58,19 +67,8 @@ class Samples:
         self.step_weights = reals[2 * num_actions + 1]
         """gamma^t."""
         self.actions = integers[0]
-        self.features = Features(batch, integers[1:], reals[2 * num_actions + 2 :])
-
-    @classmethod
-    def empty(cls, batch: Batch, feature_map: FeatureMap, num_actions: int) -> "Samples":
-        reals = buffers.rows(
-            2 * num_actions + 2 + feature_map.valued * feature_map.num_active, batch.samples
-        )
-        return cls(
-            batch,
-            reals,
-            buffers.rows(1 + feature_map.num_active, batch.samples, np.int32),
-            num_actions,
-        )
+        values = reals[2 * num_actions + 2 : values_end]
+        self.features = Features(batch, integers[1:], values, reals[values_end:] if numbers else None)
 
     def leaves(self, observations: Array, mask: Array) -> dict[Any, Any]:
         """By the names that a recorded rule has for them."""
@@ -137,7 +135,8 @@ class Model(abc.ABC):
     """A kind of model. It holds no weights, so agents may share one."""
 
     @abc.abstractmethod
-    def feature_map(self, layout: Layout) -> FeatureMap: ...
+    def feature_map(self, layout: Layout, learners: int | None = None) -> FeatureMap:
+        """Given a number of ``learners``, it keeps their moments, and works in any units."""
 
     @abc.abstractmethod
     def weights(

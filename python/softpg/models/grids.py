@@ -1,19 +1,23 @@
 """Tables and tile coding. Both find an observation's cell in one or more grids."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from softpg import _core
+from softpg._engine import buffers
 from softpg._engine.buffers import Array, Kernel
 from softpg._support import checks
 from softpg.models.base import FeatureMap, Features
 from softpg.models.linear_map import LinearModel
+from softpg.models.moments import Moments
 from softpg.spaces import Layout
 
 _MOST_MASKED_BYTES = 2**32
+_REACH = float(__import__('os').environ.get('REACH',3))
 
 
 def _bits(cells: Array) -> float:
@@ -68,7 +72,7 @@ class Grids:
 class Tabular(LinearModel):
     """A row of logits and a value for each discrete observation."""
 
-    def feature_map(self, layout: Layout) -> FeatureMap:
+    def feature_map(self, layout: Layout, learners: int | None = None) -> FeatureMap:
         if not layout.discrete.all():
             raise ValueError(
                 f"model Tabular needs discrete observations, got {layout.space}: use Tiles or Linear"
@@ -114,12 +118,12 @@ class Tiles(LinearModel):
                 plain[name] = tuple(bound.ravel().tolist()) if bound.ndim else float(bound)
         vars(self).update(plain)
 
-    def feature_map(self, layout: Layout) -> FeatureMap:
+    def feature_map(self, layout: Layout, learners: int | None = None) -> FeatureMap:
         real = ~layout.discrete
-        low, high = self._bounds(layout)
+        low, high, moments = self._ranges(layout, learners)
         tiles = checks.stretched("tiles", np.array(self.tiles), low[real].shape)
         scale, cells = np.ones(layout.size), high - low + 1
-        scale[real], cells[real] = tiles / (high - low)[real], tiles + 1
+        scale[real], cells[real] = tiles / np.where(low < high, high - low, 1)[real], tiles + 1
         _check_countable(cells)
         # Shifts in the ratio 1, 3, 5, ... keep the tilings off the diagonal.
         offsets = np.zeros((self.tilings, layout.size))
@@ -128,21 +132,34 @@ class Tiles(LinearModel):
         # The upper bound belongs to the last tile, rather than starting one that nothing else is in.
         grids = Grids(low, scale, cells - 1 - 1e-6 * real, cells, offsets)
         active = self.tilings + 1
+        encoder = grids if moments is None else functools.partial(_standardising, moments, grids)
         return FeatureMap(
-            self.tilings * grids.size + 1, active, grids, grids.table, scale=1 / active
+            self.tilings * grids.size + 1, active, encoder, grids.table, scale=1 / active, moments=moments
         )
 
-    def _bounds(self, layout: Layout) -> tuple[Array, Array]:
+    def _ranges(self, layout: Layout, learners: int | None) -> tuple[Array, Array, Moments | None]:
+        """The bounds of what the grids read. With moments, those of a real number are ± 1."""
         real = ~layout.discrete
         low, high = layout.low.copy(), layout.high.copy()
         for name, bound, given in (("low", low, self.low), ("high", high, self.high)):
             if given is not None:
                 bound[real] = checks.stretched(name, np.array(given), bound[real].shape)
+        is_given = self.low is not None or self.high is not None
+        if is_given and not (low < high)[real].all():
+            raise ValueError(f"Tiles needs low < high in every dimension, got {low} and {high}")
+        if learners is not None and real.any() and (self.low is None or self.high is None):
+            moments = Moments(learners, _REACH * real, 1.0, low=low, high=high)
+            return np.where(real, -1, low), np.where(real, 1, high), moments
         if not is_bounded(low, high).all():
             raise ValueError(
-                f"Tiles needs finite bounds, but the space runs from {low} to {high}: "
-                "pass the range that matters as Tiles(low=..., high=...)"
+                f"without normalize, Tiles needs finite bounds, but the space runs from {low} to "
+                f"{high}: pass the range that matters as Tiles(low=..., high=...)"
             )
-        if not (low < high)[real].all():
-            raise ValueError(f"Tiles needs low < high in every dimension, got {low} and {high}")
-        return low, high
+        return low, high, None
+
+
+def _standardising(moments: Moments, grids: Grids, found: Features, observations: Array) -> Kernel:
+    standard, batch = buffers.rows(*observations.shape), found.batch
+    keep = buffers.nothing if found.numbers is None else buffers.elementwise("positive", batch, found.numbers, observations)
+    standardise = moments.standardiser(batch, observations, standard)
+    return buffers.in_turn(keep, standardise, grids(found, standard))

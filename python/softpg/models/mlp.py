@@ -27,8 +27,8 @@ class MLP(Model):
         sizes = checks.real_array("hidden", self.hidden).ravel().tolist()
         vars(self)["hidden"] = tuple(checks.whole("each of hidden", size) for size in sizes)
 
-    def feature_map(self, layout: Layout) -> FeatureMap:
-        return plain_feature_map(layout)
+    def feature_map(self, layout: Layout, learners: int | None = None) -> FeatureMap:
+        return plain_feature_map(layout, learners)
 
     def weights(
         self,

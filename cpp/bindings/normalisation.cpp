@@ -1,0 +1,32 @@
+// The kernels behind the option `normalize`.
+#include "softpg/normalisation.hpp"
+
+#include "buffers.hpp"
+#include "register.hpp"
+
+namespace softpg::python {
+namespace {
+
+Moments moments(const Buffers& in, const Batch& batch) {
+  const Size numbers = in.length("numbers");
+  return {in.rows<const double>("constants", Moments::constant_count, numbers),
+          in.rows<double>("statistics", numbers * Moments::statistic_count + 1, batch.learners)};
+}
+
+Standardise standardise(const Buffers& in, const Batch& batch) {
+  const auto numbers = in.rows<const double>("numbers");
+  return {batch, moments(in, batch), numbers, in.rows<double>("out", numbers.count)};
+}
+
+TrackMoments track_moments(const Buffers& in, const Batch& batch) {
+  return {batch, moments(in, batch), in.rows<const double>("numbers")};
+}
+
+}  // namespace
+
+void register_normalisation(py::module_& module) {
+  define_kernel(module, "standardise", standardise);
+  define_kernel(module, "track_moments", track_moments);
+}
+
+}  // namespace softpg::python
