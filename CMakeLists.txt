@@ -68,6 +68,7 @@ endif()
 # Each instruction set gets its own namespaces, ours and xsimd's, so that no inline function is
 # shared between two of them.
 file(GLOB kernel_sources CONFIGURE_DEPENDS cpp/src/*/*.cpp)
+set_source_files_properties(cpp/src/networks/networks.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 function(add_kernels name)
   add_library(kernels_${name} OBJECT ${kernel_sources})
   target_include_directories(kernels_${name} PRIVATE cpp/include cpp/src)

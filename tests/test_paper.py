@@ -1,5 +1,3 @@
-import importlib.util
-
 import pytest
 
 from softpg.cli import main
@@ -31,9 +29,3 @@ def test_an_experiment_with_its_rivals_and_figures(tmp_path, capsys, monkeypatch
     assert header.split()[2:] == ["reg", "alt", "guarded", "exact", "gradient"]
     assert uniform_start.endswith("0.803")
     assert len(list(tmp_path.glob("reduced/*.png"))) == 7
-
-
-def test_dot_reacher_is_skipped_without_pytorch(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
-    assert main(["paper", "dot-reacher", "--out", str(tmp_path)]) == 0
-    assert "Skipping dot-reacher" in capsys.readouterr().out

@@ -55,5 +55,6 @@ PYBIND11_MODULE(_core, module) {
   register_returns(module);
   register_population(module);
   register_operations(module);
+  register_networks(module);
   register_simulators(module);
 }

@@ -1,7 +1,6 @@
 """Set SOFTPG_TEST_DEVICE, to "cuda" for one, to run the comparisons on that device too."""
 
 import os
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -169,23 +168,6 @@ def test_inference_mode_and_a_default_device():
     with torch.device("meta"):
         (-3 * ops.policy_loss(logits, actions, to_go)).backward()
     assert_close(logits.grad, to_go[:, None] * (torch.eye(2)[actions] - 0.5))
-
-
-@pytest.mark.parametrize(
-    "mode", [torch.inference_mode, torch.no_grad, lambda: torch.device("meta")]
-)
-def test_a_network_learns_the_same_in_and_out_of_any_mode(mode):
-    def trained(mode):
-        with mode():
-            agent = pg.ActorCritic((2,), 2, model=pg.MLP(), seed=0)
-        for step in range(4):
-            with nullcontext() if step % 2 else mode():
-                agent.act([0, step])
-            with nullcontext() if step < 2 else mode():
-                agent.observe(1, [0, step + 1])
-        return agent.probs([0, 1]).tolist()
-
-    assert trained(mode) == trained(nullcontext) != [0.5, 0.5]
 
 
 @pytest.mark.parametrize("vector_mask", [False, True])

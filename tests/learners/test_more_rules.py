@@ -125,9 +125,11 @@ class Twin:
 
     def __init__(self, agent, optimizer):
         self.parts = []
-        weights = agent.population.weights.array[0].copy()
+        own = agent.population.weights
+        weights, self.tolerance = own.array[0].copy(), 1e-7
         if isinstance(agent.model, pg.MLP):
-            flat = iter(weights.ravel())
+            self.tolerance = 3e-6  # It is in float32.
+            flat = iter([*agent.weights, *own.critic.flat(weights)[0]])
             self.parts = [
                 self.network(flat, [2, *agent.model.hidden, size], agent.model.activation)
                 for size in (3, 1)
@@ -165,8 +167,8 @@ class Twin:
     def assert_same(self, agent):
         point = torch.tensor([0.3, -0.8], dtype=torch.float64)
         assert np.abs(agent.logits(point)).max() > 1e-3
-        assert_allclose(agent.logits(point), self.actor(point).detach(), atol=1e-7)
-        assert agent.value(point) == pytest.approx(self.critic(point).item(), abs=1e-7)
+        assert_allclose(agent.logits(point), self.actor(point).detach(), atol=self.tolerance)
+        assert agent.value(point) == pytest.approx(self.critic(point).item(), abs=self.tolerance)
 
 
 MODELS = [(pg.Linear(), "adam"), (pg.MLP((5, 4)), "adam"), (pg.MLP((6,), "tanh"), "sgd")]
@@ -311,27 +313,3 @@ def test_learners_with_different_options_ignore_each_other(agent_type, name, val
     assert len(np.unique(together)) == together.size
     for value in values:
         assert_array_equal(run([value], [3])[0, 0], together[values.index(value), 3])
-
-
-@pytest.mark.parametrize("agent_type", [pg.ActorCritic, pg.Reinforce, pg.PPO])
-def test_networks_repeat_exactly_and_ignore_their_neighbours_to_rounding(agent_type):
-    def run(seeds):
-        agent = agent_type(5, 2, model=pg.MLP((8, 8)), learners=len(seeds), seed=seeds)
-        pg.train(agent, "softpg/Chain-v0", steps=600)
-        return agent.weights
-
-    assert_array_equal(run([0, 1, 2]), run([0, 1, 2]))
-    assert_allclose(run([0, 1, 2])[1], run([1])[0], atol=1e-6)
-
-
-def test_without_pytorch_the_error_says_what_to_install(python):
-    script = """
-import sys
-sys.modules["torch"] = None
-import softpg as pg
-try:
-    pg.PPO(3, 2, model=pg.MLP())
-except ImportError as error:
-    print(error)
-"""
-    assert 'pip install ".[torch]"' in python(script)

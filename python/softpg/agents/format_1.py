@@ -6,6 +6,9 @@ import numpy as np
 
 from softpg._engine.buffers import Array
 from softpg._engine.trajectories import places
+from softpg.learning.population import Population
+from softpg.models.escort import Escort
+from softpg.models.networks import Networks
 
 _AVERAGES = {"average_reward": "reward_rate", "mean_elapsed": "mean_elapsed"}
 
@@ -13,10 +16,11 @@ _AVERAGES = {"average_reward": "reward_rate", "mean_elapsed": "mean_elapsed"}
 def migrated(
     description: dict[str, Any],
     arrays: dict[str, Array],
-    num_actions: int,
+    population: Population,
     expected: dict[str, Array],
 ) -> dict[str, Array]:
     """``expected`` holds a new agent's arrays, which stand in for what was not yet kept."""
+    num_actions, weights = population.num_actions, population.weights
     found = {name: array for name, array in expected.items() if "state." in name}
     found |= {name: array for name, array in expected.items() if name.endswith(".reached")}
     found |= {f"state.{new}": arrays[old].reshape(-1, 1, 1) for old, new in _AVERAGES.items()}
@@ -27,7 +31,15 @@ def migrated(
         elif field == "lengths":
             fields = _fields(owner, arrays, num_actions, "returns" in description["options"])
             found |= {f"{owner}.0.{field}": x for field, x in (fields | {field: array}).items()}
-    return found
+    weights = weights.inner if isinstance(weights, Escort) else weights
+    return found | (_networks(weights, arrays) if isinstance(weights, Networks) else {})
+
+
+def _networks(networks: Networks, arrays: dict[str, Array]) -> dict[str, Array]:
+    """They were in float64, without padding."""
+    names = arrays.keys() & {"weights", "adam.means", "adam.squares"}
+    found = {name: networks.laid_out(arrays[name][:, 0]) for name in names}
+    return found | {"adam.states": arrays["adam.states"][:, :, 0, 1:]}
 
 
 def _fields(

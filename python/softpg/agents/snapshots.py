@@ -132,9 +132,7 @@ def restore(kind: Callable[..., A], description: dict[str, Any], arrays: Arrays)
         agent.decisions.open[key] = decision = agent.decisions.spare(agent)
         decision.transition.masked = bool(masked)
     if description.get("format", 1) == 1:
-        arrays = format_1.migrated(
-            description, arrays, agent.population.num_actions, _buffers(agent)
-        )
+        arrays = format_1.migrated(description, arrays, agent.population, _buffers(agent))
     _check_decisions(agent, arrays)
     for name, buffer in _buffers(agent).items():
         if (arrays[name].shape, arrays[name].dtype) != (buffer.shape, buffer.dtype):

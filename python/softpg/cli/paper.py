@@ -1,7 +1,6 @@
 """Run the experiments of the ALT paper, and draw their figures."""
 
 import argparse
-import importlib.util
 import time
 from pathlib import Path
 
@@ -37,9 +36,6 @@ def run(options: argparse.Namespace) -> None:
         for stem, sweep in sweeps.items():
             _write(folder / f"{stem}.toml", experiments.as_toml(sweep))
         if options.files_only:
-            continue
-        if name == "dot-reacher" and importlib.util.find_spec("torch") is None:
-            print('Skipping dot-reacher, which needs PyTorch: pip install ".[torch]"')
             continue
         for stem in sweeps:
             started = time.perf_counter()

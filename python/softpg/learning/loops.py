@@ -152,7 +152,7 @@ class Loop(abc.ABC):
         """Binds the step that runs a body on the trajectories that are due, a few at a time."""
         kept: Trajectories = binding.leaves[self]
         room, shared = batch.samples * kept.capacity, batch.learner_index is not None
-        if not (shared or binding.leaves["prefers_large_batches"]):
+        if not shared:
             room = min(room, max(kept.capacity, _STEPS_AT_ONCE))
         inner = binding.child(room, np.zeros(room, np.int32) if shared else None)
         collect = _core.collect(

@@ -106,7 +106,6 @@ class RolloutState:
             "copies": np.full(count, count / self.batch.learners),
             "drifts": np.zeros(count),
             "alarm": np.zeros(1, bool),
-            "prefers_large_batches": self.population.weights.prefers_large_batches,
         }
         for name in ("vector", "legal"):
             if self._program.reads(name) and not by_hand:

@@ -207,9 +207,10 @@ class WeightsHandle:
                 due = np.flatnonzero(batch.active & ((keeps != 1) | (factors != 0)))
                 chosen, first = np.unique(learners[due], return_index=True)
                 a, b = (x[due[first], None, None] for x in (keeps, factors))
-                mixed = a * own[chosen] + b * added[chosen]
+                mixed = (a * own[chosen] + b * added[chosen]).astype(own.dtype, copy=False)
                 diverged[chosen] |= ~np.isfinite(mixed).all(axis=(1, 2))
                 own[chosen[~diverged[chosen]]] = mixed[~diverged[chosen]]
+                self._parameters.note_change()
 
             return buffers.in_turn(mix, self._critic.watcher(batch))
 

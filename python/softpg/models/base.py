@@ -1,10 +1,8 @@
 """What every model provides, and the samples that it works on."""
 
 import abc
-import contextlib
 import dataclasses
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -96,7 +94,8 @@ class Parameters(abc.ABC):
     """Whether the optimiser rescales directions, so that a step size cannot be folded into them."""
     fits_in_turn = False
     """Whether it can ``regress``."""
-    prefers_large_batches = False
+    reads_all_weights = False
+    """Whether each step goes through all of the weights, and not just its features' rows."""
     diverged: Array
     """The learners that met a step that was not finite. Their weights no longer change."""
 
@@ -104,9 +103,8 @@ class Parameters(abc.ABC):
     def state(self) -> dict[str, Array]:
         """The arrays that change with learning, themselves."""
 
-    def training(self) -> AbstractContextManager[object]:
-        """What to hold during a long run."""
-        return contextlib.nullcontext()
+    def note_change(self) -> None:  # noqa: B027
+        """Call this after writing to the arrays of ``state``."""
 
     @abc.abstractmethod
     def policy_weights(self) -> Array:

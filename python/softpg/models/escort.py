@@ -1,7 +1,5 @@
 """The escort transform: π ∝ |z|^p, in place of exp(z)."""
 
-from contextlib import AbstractContextManager
-
 import numpy as np
 
 from softpg._engine import buffers
@@ -22,10 +20,11 @@ class Escort(Parameters):
         self._power = power
         self.feature_map, self.diverged = inner.feature_map, inner.diverged
         self.bytes_per_learner = inner.bytes_per_learner
+        self.reads_all_weights = inner.reads_all_weights
         self.is_adaptive, self.fits_in_turn = inner.is_adaptive, inner.fits_in_turn
 
-    def training(self) -> AbstractContextManager[object]:
-        return self.inner.training()
+    def note_change(self) -> None:
+        self.inner.note_change()
 
     def state(self) -> dict[str, Array]:
         return self.inner.state()

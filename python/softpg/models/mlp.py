@@ -1,20 +1,21 @@
-"""Neural models. The networks themselves are in networks.py, which needs PyTorch."""
+"""Neural models."""
 
 import dataclasses
-import importlib
 from collections.abc import Sequence
 
+from softpg import _core
 from softpg._engine.buffers import Array
 from softpg._engine.streams import Generator
-from softpg._support import checks, extras
+from softpg._support import checks
 from softpg.models.base import FeatureMap, Model, Parameters
 from softpg.models.linear import plain_feature_map
+from softpg.models.networks import Networks
 from softpg.spaces import Layout
 
 
 @dataclasses.dataclass(frozen=True)
 class MLP(Model):
-    """Two networks, one for the logits and one for the value, with ``hidden`` units per layer.
+    """Two float32 networks, one for the logits and one for the value, with ``hidden`` units per layer.
 
     Discrete parts of an observation are one-hot encoded. ``activation`` is "relu" or "tanh".
     """
@@ -25,6 +26,7 @@ class MLP(Model):
     def __post_init__(self) -> None:
         checks.one_of("activation", self.activation, ("relu", "tanh"))
         sizes = checks.real_array("hidden", self.hidden).ravel().tolist()
+        checks.whole("the number of hidden layers", len(sizes), 0, _core.MOST_LAYERS)
         vars(self)["hidden"] = tuple(checks.whole("each of hidden", size) for size in sizes)
 
     def feature_map(self, layout: Layout) -> FeatureMap:
@@ -38,8 +40,6 @@ class MLP(Model):
         generator: Generator,
         diverged: Array,
     ) -> Parameters:
-        extras.needed("torch", "torch", "model MLP")
-        networks = importlib.import_module("softpg.models.networks")
-        return networks.Networks(
+        return Networks(
             feature_map, initial, self.hidden, self.activation, adam, generator, diverged
         )

@@ -1,95 +1,80 @@
-"""A population of networks, run as batched matrix products with one matrix per learner."""
+"""A population of networks in float32. cpp/include/softpg/networks.hpp describes their layout."""
 
-import contextlib
 import itertools
+import weakref
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from softpg import _core
 from softpg._engine import buffers
-from softpg._engine.buffers import Array, Batch, Kernel
+from softpg._engine.buffers import Array, Kernel
 from softpg._engine.streams import Generator
-from softpg._support import memory
+from softpg._support import checks, memory
 from softpg.models.base import Direction, FeatureMap, Features, Parameters
-from softpg.models.optimisers import Optimiser
 
-_WORTH_THREADS = 2**20  # Parameters.
+_LARGEST_CACHE = 2**26  # Bytes, of which a loop seldom touches many.
+_LARGEST_OUTPUT = 1e38
 
-Layers = list[tuple[Tensor, Tensor]]
-"""Matrices [learners, inputs, outputs] and biases [learners, 1, outputs]."""
+
+def _padded(size: int) -> int:
+    return -(-size // 16) * 16
 
 
 class Architecture:
-    """One network, whose parameters are the ``columns`` of a [learners, parameters] array."""
+    """One network, whose parameters are the ``columns`` of a [learners, length] array."""
 
-    def __init__(self, sizes: Sequence[int], first_column: int, activation: str) -> None:
-        self.shapes = list(itertools.pairwise(sizes))
-        count = sum((inputs + 1) * outputs for inputs, outputs in self.shapes)
-        self.columns = range(first_column, first_column + count)
-        self._relu = activation == "relu"
+    def __init__(self, sizes: Sequence[int], first_column: int) -> None:
+        self._shapes = list(itertools.pairwise(sizes))
+        self._stored = [(inputs, _padded(outputs)) for inputs, outputs in self._shapes]
+        self._turns_last = len(sizes) > 2
+        if self._turns_last:
+            self._stored[-1] = sizes[-1], _padded(sizes[-2])
+        self.units = sum(map(_padded, sizes[1:-1] or sizes[1:]))
+        self.count = sum((inputs + 1) * outputs for inputs, outputs in self._shapes)
+        """Its parameters, without padding."""
+        length = sum(a * b for a, b in self._stored) + sum(map(_padded, sizes[1:]))
+        self.columns = range(first_column, first_column + length)
 
-    def layers(self, parameters: Array) -> Layers:
-        layers, start = [], self.columns.start
-        for inputs, outputs in self.shapes:
-            size = (inputs + 1) * outputs
-            block = torch.from_numpy(parameters[:, start : start + size]).view(
-                -1, inputs + 1, outputs
-            )
-            layers.append((block[:, :-1], block[:, -1:]))
-            start += size
-        return layers
+    def layers(self, array: Array) -> Iterator[tuple[Array, Array]]:
+        """Views of the matrices [learners, inputs, outputs] and biases [learners, outputs]."""
+        start = self.columns.start
+        for depth, (inputs, outputs) in enumerate(self._shapes, 1):
+            rows, columns = self._stored[depth - 1]
+            end = start + rows * columns
+            matrix = array[:, start:end].reshape(len(array), rows, columns)
+            if self._turns_last and depth == len(self._shapes):
+                matrix = matrix.swapaxes(1, 2)
+            yield matrix[:, :inputs, :outputs], array[:, end : end + outputs]
+            start = end + _padded(outputs)
 
-    def forward(self, layers: Layers, inputs: Tensor) -> list[Tensor]:
-        """The inputs [learners, samples, features], then what each layer makes of them."""
-        signals = [inputs]
-        for matrix, bias in layers:
-            signal = torch.baddbmm(bias, signals[-1], matrix)
-            if len(signals) < len(layers):
-                signal = signal.relu_() if self._relu else signal.tanh_()
-            signals.append(signal)
-        return signals
+    def flat(self, array: Array) -> Array:
+        """[learners, count] in float64: each layer's matrix, then its biases."""
+        parts = [x.reshape(len(array), -1) for layer in self.layers(array) for x in layer]
+        return np.concatenate(parts, axis=1, dtype=np.float64)
 
-    def backward(self, layers: Layers, inputs: Tensor, slope: Tensor, out: Layers) -> None:
-        """Writes the gradient of Σ slope·outputs. By hand, as autograd would triple the cost."""
-        signals = self.forward(layers, inputs)
-        product = torch.mul if inputs.shape[1] == 1 else torch.bmm
-        for depth in reversed(range(len(layers))):
-            signal = signals[depth]
-            product(signal.mT, slope, out=out[depth][0])
-            torch.sum(slope, 1, keepdim=True, out=out[depth][1])
-            if depth:
-                slope = torch.bmm(slope, layers[depth][0].mT)
-                slope *= signal.sign() if self._relu else 1 - signal * signal
+    def fill(self, array: Array, flat: Array) -> Array:
+        """The reverse, from the first columns of ``flat``. Gives the columns that are left."""
+        for part in itertools.chain.from_iterable(self.layers(array)):
+            own, flat = np.split(flat, [part[0].size], axis=1)
+            part[:] = own.reshape(part.shape)
+        return flat
 
 
-class _Grouped:
-    """A batch as [learners, samples, ...], padded with zeros. Owners come in rising order."""
+class _Cache:
+    """Room for a forward pass's signals. It lasts as long as some kernel that was given it."""
 
-    def __init__(self, batch: Batch) -> None:
-        learner_index = batch.per_sample(np.arange(batch.learners))
-        learners, first, group = np.unique(learner_index, return_index=True, return_inverse=True)
-        rank = np.arange(batch.samples) - first[group]
-        self.learners: Array | slice = slice(None) if len(learners) == batch.learners else learners
-        self._shape = len(learners), rank.max(initial=0) + 1
-        is_full = batch.samples == self._shape[0] * self._shape[1]
-        self._places = None if is_full else (group, rank)
-
-    def spread(self, rows: Array) -> Tensor:
-        if self._places is None:
-            return torch.from_numpy(np.ascontiguousarray(rows).reshape(*self._shape, -1))
-        padded = np.zeros((*self._shape, rows.shape[1]))
-        padded[self._places] = rows
-        return torch.from_numpy(padded)
-
-    def collect(self, padded: Tensor) -> Array:
-        array = padded.numpy()
-        return array.reshape(-1, array.shape[2]) if self._places is None else array[self._places]
+    def __init__(self, floats: int, room: int) -> None:
+        self.memory = buffers.unfilled((floats, room), np.float32)
+        self.stamps = np.zeros((2, room), np.int64)
+        self.wanted = np.zeros(1, bool)
 
 
 class Networks(Parameters):
-    prefers_large_batches = True
+    """An actor and a critic for each learner, as [learners, 1, length]."""
+
+    reads_all_weights = True
 
     def __init__(
         self,
@@ -101,111 +86,103 @@ class Networks(Parameters):
         generator: Generator,
         diverged: Array,
     ) -> None:
-        self.is_adaptive = adam
         learners, num_actions = len(initial), initial.shape[1] - 1
         sizes = [feature_map.num_features - 1, *hidden]  # Layers have biases of their own.
-        actor = Architecture([*sizes, num_actions], 0, activation)
-        self._networks = actor, Architecture([*sizes, 1], actor.columns.stop, activation)
-        self._outputs = slice(num_actions), slice(num_actions, None)
-        count = self._networks[1].columns.stop
-        what = f"{learners:,} learner(s) with {count:,} parameters each"
-        memory.require(32 * learners * count, what, "Use fewer learners or smaller layers.")
-        self.feature_map = feature_map
-        self.diverged = diverged
-        self.array = buffers.aligned((learners, 1, count))
-        parts = [network.columns for network in self._networks]
-        self.optimiser = Optimiser(self.array, parts, adam, self.diverged)
-        self.bytes_per_learner = 8 * count * self.optimiser.copies
+        self.actor = Architecture([*sizes, num_actions], 0)
+        self.critic = Architecture([*sizes, 1], self.actor.columns.stop)
+        shape = learners, 1, self.critic.columns.stop
+        what = (
+            f"{learners:,} learner(s) with {self.actor.count + self.critic.count:,} parameters each"
+        )
+        memory.require(32 * learners * shape[2], what, "Use fewer learners or smaller layers.")
+        self.feature_map, self.diverged, self.is_adaptive = feature_map, diverged, adam
+        self.array = buffers.aligned(shape, np.float32)
+        self.bytes_per_learner = self.array[0].nbytes * (3 if adam else 1)
+        self._adam = {x: buffers.aligned(shape, np.float32) for x in ("means", "squares") if adam}
+        if adam:
+            self._adam["states"] = np.zeros((2, learners, 2))
+        self._versions = np.repeat(np.arange(1, learners + 1), 2).reshape(learners, 2)
+        self._caches: weakref.WeakValueDictionary[tuple[int, int], _Cache]
+        self._caches = weakref.WeakValueDictionary()
+        self._description = {
+            "inputs": sizes[0],
+            "hidden": np.array(hidden, np.int64),
+            "num_actions": num_actions,
+            "tanh": activation == "tanh",
+        }
         self._initialise(initial, generator)
 
     def _initialise(self, initial: Array, generator: Generator) -> None:
-        """PyTorch's usual uniform start, but the last layer gives ``initial`` for any input."""
-        parameters = self.array[:, 0]
-        parameters[:] = 2 * generator.uniform(np.arange(len(parameters)), parameters.shape[1]).T - 1
-        for network, outputs in zip(self._networks, self._outputs, strict=True):
-            layers = network.layers(parameters)
-            for matrix, bias in layers:
+        """Uniform within ±1/√inputs, but the last layer gives ``initial`` for any input."""
+        checks.reals(
+            "an MLP's logits_init and critic_init", initial, -_LARGEST_OUTPUT, _LARGEST_OUTPUT
+        )
+        count = self.actor.count + self.critic.count
+        self.array[:] = self.laid_out(2 * generator.uniform(np.arange(len(initial)), count).T - 1)
+        for network, outputs in ((self.actor, initial[:, :-1]), (self.critic, initial[:, -1:])):
+            *hidden, (matrix, biases) = network.layers(self.array[:, 0])
+            matrix[:], biases[:] = 0, outputs
+            for matrix, biases in hidden:
                 matrix /= matrix.shape[1] ** 0.5
-                bias /= matrix.shape[1] ** 0.5
-            layers[-1][0].zero_()
-            layers[-1][1].numpy()[:, 0] = initial[:, outputs]
+                biases /= matrix.shape[1] ** 0.5
 
-    @contextlib.contextmanager
-    def training(self) -> Iterator[None]:
-        """Threads gain nothing on small networks, and on a busy machine they cost ten times over."""
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1 if self.array.size < _WORTH_THREADS else threads)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(threads)
+    def laid_out(self, flat: Array) -> Array:
+        """An array like the weights, from the actor's and then the critic's flat parameters."""
+        array = np.zeros_like(self.array)
+        if self.critic.fill(array[:, 0], self.actor.fill(array[:, 0], flat)).size:
+            raise ValueError("there are more parameters than the networks have")
+        return array
 
     def state(self) -> dict[str, Array]:
-        return {"weights": self.array, "diverged": self.diverged, **self.optimiser.state()}
+        adam = {f"adam.{name}": array for name, array in self._adam.items()}
+        return {"weights": self.array, "diverged": self.diverged, **adam}
+
+    def note_change(self) -> None:
+        self._versions += len(self._versions)
 
     def policy_weights(self) -> Array:
-        return self.array[:, 0, : self._networks[0].columns.stop].copy()
-
-    def _inputs(self, features: Features) -> Array:
-        if self.feature_map.num_active == self.feature_map.num_features:
-            return features.values[:-1].T
-        dense = np.zeros((features.batch.samples, self.feature_map.num_features - 1))
-        np.put_along_axis(dense, features.rows[:-1].T, features.values[:-1].T, axis=1)
-        return dense
-
-    def _layers(self, grouped: _Grouped, network: Architecture, array: Array) -> Kernel:
-        """Views last as long as the step. A copy of some learners' rows must be made anew."""
-        if isinstance(grouped.learners, slice):
-            layers = network.layers(array[:, 0])
-            return lambda: layers
-        return lambda: network.layers(array[grouped.learners, 0])
+        return self.actor.flat(self.array[:, 0])
 
     def forward(
         self, features: Features, outputs: Array, logits: bool = True, values: bool = True
     ) -> Kernel:
-        grouped = _Grouped(features.batch)
-        wanted = [
-            (network, self._layers(grouped, network, self.array), outputs[part].T)
-            for network, part, needed in zip(
-                self._networks, self._outputs, (logits, values), strict=True
-            )
-            if needed and features.batch.samples
-        ]
-
-        def read() -> None:
-            inputs = grouped.spread(self._inputs(features))
-            for network, layers, out in wanted:
-                out[:] = grouped.collect(network.forward(layers(), inputs)[-1])
-
-        return read if wanted else buffers.nothing
+        return _core.network_forward(
+            logits=outputs[:-1] if logits else None,
+            value=outputs[-1:] if values else None,
+            **self._networks(features, is_step=False),
+        )
 
     def apply_gradients(self, features: Features, actor: Direction, critic: Direction) -> Kernel:
-        grouped, rows = _Grouped(features.batch), np.zeros((1, features.batch.samples), np.int32)
-        steps = [
-            buffers.in_turn(
-                self._differentiator(features, grouped, number, np.atleast_2d(part[0])),
-                self.optimiser.stepper(features.batch, rows, number, part[1]),
-            )
-            for number, part in enumerate((actor, critic))
-            if part is not None and features.batch.samples
-        ]
-        return buffers.in_turn(*steps)
+        parts = {}
+        for name, part in (("logit", actor), ("value", critic)):
+            if part is not None:
+                parts |= {f"{name}_directions": np.atleast_2d(part[0]), f"{name}_rates": part[1]}
+        return _core.network_step(
+            diverged=self.diverged, **parts, **self._adam, **self._networks(features, is_step=True)
+        )
 
-    def _differentiator(
-        self, features: Features, grouped: _Grouped, part: int, slopes: Array
-    ) -> Kernel:
-        network, active = self._networks[part], features.batch.active
-        layers, totals = self._layers(grouped, network, self.array), self.optimiser.gradients[:, 0]
-        gradients = totals[grouped.learners]
-        with torch.inference_mode(False):  # Else they could never be written outside that mode.
-            out = network.layers(gradients)
+    def _networks(self, features: Features, is_step: bool) -> dict[str, Any]:
+        is_sparse = self.feature_map.num_active < self.feature_map.num_features
+        return {
+            "batch": features.batch,
+            "weights": self.array,
+            "versions": self._versions,
+            "values": features.values[:-1],
+            "rows": features.rows[:-1] if is_sparse else None,
+            "cache": self._cache(features, is_step),
+            **self._description,
+        }
 
-        def differentiate() -> None:
-            slope = slopes if active is None else np.where(active, slopes, 0)
-            network.backward(
-                layers(), grouped.spread(self._inputs(features)), grouped.spread(slope.T), out
-            )
-            if not isinstance(grouped.learners, slice):
-                totals[grouped.learners] = gradients
-
-        return differentiate
+    def _cache(self, features: Features, is_step: bool) -> _Cache | None:
+        """A forward pass brings room for its signals, and fills it once a step on the same buffers
+        wants them. The step checks that neither the inputs nor the weights have changed since.
+        """
+        key = features.values.ctypes.data, features.batch.samples
+        if (cache := self._caches.get(key)) is None:
+            floats = self.actor.units + self.critic.units + 2 * (self.feature_map.num_active - 1)
+            room = key[1] if key[1] <= 16 else _padded(key[1]) | 16
+            if is_step or 4 * floats * room > _LARGEST_CACHE:
+                return None
+            self._caches[key] = cache = _Cache(floats, room)
+        cache.wanted[0] |= is_step
+        return cache

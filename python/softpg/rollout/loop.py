@@ -1,8 +1,7 @@
 """The rollout loop, which ``train`` and sweeps share."""
 
-import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -63,13 +62,6 @@ def begin(agent: Algorithm, source: Source, budget: Budget) -> RolloutState:
     return rollout
 
 
-@contextlib.contextmanager
-def _training(rollout: RolloutState) -> Iterator[None]:
-    # A diverged learner is flagged, not warned about.
-    with np.errstate(all="ignore"), rollout.population.weights.training():
-        yield
-
-
 def run(
     rollout: RolloutState,
     source: Source,
@@ -91,7 +83,7 @@ def run(
     steps = 1
     while running.any():
         started = time.perf_counter()
-        with _training(rollout):
+        with np.errstate(all="ignore"):  # A diverged learner is flagged, not warned about.
             for _ in range(steps):
                 if prepare is not None:
                     prepare()
@@ -102,5 +94,5 @@ def run(
         tick()
         quick = time.perf_counter() - started < _SECONDS_PER_TICK
         steps = min(longest_run, 4 * steps if quick else max(1, steps // 2))
-    with _training(rollout):
+    with np.errstate(all="ignore"):
         stop()

@@ -26,6 +26,7 @@ class Packer:
             *curves.per_sample(),
         ]
         self.trajectories = [*rollout.trajectories, *rollout.rollouts]
+        self._weights = population.weights, *population.extra_weights.values()
         self._used = rollout.used
         self._places = curves.places
 
@@ -49,3 +50,5 @@ class Packer:
     def _move(self, sources: Array, targets: Array) -> None:
         for array in self.arrays:
             array[targets] = array[sources]
+        for weights in self._weights:
+            weights.note_change()

@@ -16,7 +16,6 @@ Results: TypeAlias = dict[str, Array]
 # the Python between kernels over the most learners.
 _CACHE_BYTES = 3 * 2**18
 _MEMORY_BYTES = 2**28
-_NEURAL_BYTES = 2**24
 _RECENT_LINES = 6  # Of weights, per active feature: a learner keeps returning to where it just was.
 _FRESH_BYTES = 2**26  # Pages that the last block freed are much cheaper than new ones.
 _FEWEST = 32  # With fewer, the cost of the calls outweighs what the cache saves.
@@ -39,14 +38,12 @@ def block_size(experiment: Experiment, group: Group) -> int:
         return most if most <= 16 else most - most % 8  # So rounding up stays within it.
     if not group.recipe.is_batched:
         return _FOREIGN_COPIES
-    if group.is_neural:  # Each PyTorch call costs so much that the cache matters less.
-        return max(1, _NEURAL_BYTES // learner_bytes(experiment, group))
-    touched = group.step_bytes + min(
-        group.weight_bytes, _RECENT_LINES * group.active_features * CACHE_LINE
-    )
+    recent = group.dense_bytes or _RECENT_LINES * group.active_features * CACHE_LINE
+    touched = group.step_bytes + min(group.weight_bytes, recent)
     cached = min(_CACHE_BYTES // touched, _FRESH_BYTES // group.weight_bytes)
     fitting = _MEMORY_BYTES // learner_bytes(experiment, group)
-    return max(1, min(max(_FEWEST, cached), fitting))
+    fewest = min(_FEWEST, _CACHE_BYTES // max(1, group.dense_bytes))
+    return max(1, min(max(fewest, cached), fitting))
 
 
 def learner_bytes(experiment: Experiment, group: Group) -> int:

@@ -19,7 +19,7 @@ from softpg._support import checks, memory
 from softpg.agents import Algorithm
 from softpg.algorithms import AGENTS, agent_class
 from softpg.estimators import Estimator
-from softpg.models import MLP, model_from
+from softpg.models import model_from
 from softpg.rollout import loop
 from softpg.rollout.opening import Recipe
 from softpg.rollout.recorders import bin_edges
@@ -44,10 +44,11 @@ class Group:
     step_bytes: int = 0
     """Per learner, the memory that every step goes through."""
     weight_bytes: int = 0
+    dense_bytes: int = 0
+    """Those of the weights, if every step goes through them all."""
     active_features: int = 0
     episode_bytes: int = 0
     is_finite: bool = False
-    is_neural: bool = False
     calls_user_code: bool = False
     shares_stream: bool = False
     """Whether the environment has one random stream for all of its copies."""
@@ -174,7 +175,8 @@ class Experiment:
         group.step_bytes = agent.population.step_bytes
         group.weight_bytes = agent.population.weight_bytes
         group.active_features = agent.population.feature_map.num_active
-        group.is_neural = isinstance(agent.model, MLP)
+        weights = agent.population.weights
+        group.dense_bytes = weights.reads_all_weights * weights.state()["weights"][0].nbytes
         features = getattr(agent.model, "features", None)
         group.calls_user_code = agent.program(False).calls_python or features is not None
         group.episode_bytes = rollout.bytes_for(min(group.recipe.time_limit, 1000))

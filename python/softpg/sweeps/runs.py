@@ -114,8 +114,8 @@ class _Run:
         self._packer = None
         if isinstance(source, NativeSource):
             self._packer = packing.Packer(rollout, source, self._curves)
-        # Networks and exact critics work on every learner, wherever it is.
-        gains = not (group.is_neural or isinstance(rollout.population.critic, ExactCritic))
+        # An exact critic works on every learner, wherever it is.
+        gains = not isinstance(rollout.population.critic, ExactCritic)
         self._counts_episodes = budget.unit == "episode"
         self._packs = gains and self._counts_episodes and self._packer is not None
         self._accepted = np.zeros(len(seeds), bool)

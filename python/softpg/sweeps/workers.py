@@ -14,6 +14,7 @@ from softpg.sweeps.pools import Pool, ThisProcess
 
 # Less work than this, in learner-steps on a native task, is over before workers could start.
 _WORTH_WORKERS = 10**6
+_DENSE_BYTES_PER_STEP = 1024  # A network of this size costs about as much as such a step.
 
 
 def local_workers() -> int:
@@ -34,12 +35,13 @@ def open_pool(experiment: Experiment, wanted: Any, executor: Any) -> Pool:
 
 
 def _is_worth_workers(experiment: Experiment, learners: int) -> bool:
-    if not all(group.recipe.task and not group.is_neural for group in experiment.groups):
+    if not all(group.recipe.task for group in experiment.groups):
         return True
     steps = learners * experiment.budget.amount * (1 if experiment.budget.unit == "step" else 100)
+    cost = 1 + max(group.dense_bytes for group in experiment.groups) // _DENSE_BYTES_PER_STEP
     # Most of a step of a few learners is the cost of its calls, which each worker would pay in full.
-    few = learners <= 32 and len(experiment.groups) == 1
-    return steps >= _WORTH_WORKERS * (10 if few else 1)
+    few = learners * cost <= 32 and len(experiment.groups) == 1
+    return steps * cost >= _WORTH_WORKERS * (10 if few else 1)
 
 
 def _with_payload(experiment: Experiment, make: Callable[[bytes], Pool]) -> Pool:
