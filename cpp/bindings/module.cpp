@@ -56,5 +56,6 @@ PYBIND11_MODULE(_core, module) {
   register_population(module);
   register_operations(module);
   register_normalisation(module);
+  register_networks(module);
   register_simulators(module);
 }
