@@ -176,8 +176,8 @@ void register_operations(py::module_& module) {
 #define SOFTPG_NUMBER(name) operations[#name] = static_cast<int>(Operation::name);
   SOFTPG_OPERATIONS(SOFTPG_NUMBER)
   module.attr("OPERATIONS") = operations;
-  module.attr("SEGMENT_KINDS") =
-      py::make_tuple("discounted_sum", "following", "first", "is_last", "count", "sum", "mean", "max");
+  module.attr("SEGMENT_KINDS") = py::make_tuple("discounted_sum", "following", "first", "is_last",
+                                                "count", "sum", "mean", "max");
 }
 
 }  // namespace softpg::python

@@ -121,6 +121,7 @@ Estimate estimate(const Buffers& in, const Batch& batch) {
       in.block<const int32_t>("estimators", {batch.learners}),
       in.has("entropy_bonus") ? in.block<const double>("entropy_bonus", {batch.learners}) : nullptr,
       in.has("log_barrier") ? in.block<const double>("log_barrier", {batch.learners}) : nullptr,
+      in.has("barriers") ? in.block<const double>("barriers", {batch.learners}) : nullptr,
       in.optional_row<const double>("bonus_weights"),
       in.rows<double>("out", logits.count)};
 }
@@ -132,6 +133,8 @@ TemporalDifference temporal_difference(const Buffers& in, const Batch& batch) {
           in.row<const bool>("terminated"),
           in.row<const double>("values"),
           in.row<const double>("next_values"),
+          in.has("offsets") ? in.block<const double>("offsets", {batch.learners}) : nullptr,
+          in.has("offsets") ? in.block<const double>("scales", {batch.learners}) : nullptr,
           in.row<double>("out")};
 }
 

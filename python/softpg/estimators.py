@@ -13,7 +13,7 @@ from softpg._engine.buffers import Array
 from softpg._engine.options import Configurable
 from softpg._support import checks
 
-NAMES = ("reg", "alt", "guarded", "natural")  # In the order of the kernels' codes.
+NAMES = ("reg", "alt", "guarded", "natural", "default")  # In the order of the kernels' codes.
 
 
 class Estimator(Configurable, abc.ABC):
@@ -50,7 +50,7 @@ class Estimator(Configurable, abc.ABC):
 
 Function: TypeAlias = Callable[[Array, Array, Array, Array], Any]
 """A user's estimator: (logits, probs, actions, advantages) to g, with rows as samples."""
-Choice: TypeAlias = Literal["reg", "alt", "guarded", "natural"] | Estimator | Function
+Choice: TypeAlias = Literal["reg", "alt", "guarded", "natural", "default"] | Estimator | Function
 
 
 def checked(choice: Any) -> Any:

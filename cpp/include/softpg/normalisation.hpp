@@ -10,11 +10,11 @@ namespace softpg {
 struct Moments {
   /// The rows of `constants`, each with an entry per number.
   enum Constant : Size {
-    lowest,   ///< The range is the mean +- `reach` deviations, within these two bounds.
+    lowest,  ///< The range is the mean +- `reach` deviations, within these two bounds.
     highest,
-    reach,    ///< 0 for a number that is only multiplied by its `span`.
-    span,     ///< The range is mapped onto +- this,
-    limit,    ///< and what lies far outside is clipped to +- this.
+    reach,  ///< 0 for a number that is only multiplied by its `span`.
+    span,   ///< The range is mapped onto +- this,
+    limit,  ///< and what lies far outside is clipped to +- this.
     constant_count
   };
   /// Each number's rows of `statistics`, which start at 0. After them all comes a count.
@@ -35,6 +35,43 @@ struct TrackMoments {
   Batch batch;
   Moments moments;
   Rows<const double> numbers;
+};
+
+/// A step leaks the share 1 - discount of the future. The `level` is the mean reward over the mean
+/// leak, which is the value of an average state, and a step's surplus is reward - leak * level.
+/// `gap` is the distance from the first reward to the first that differed.
+#define SOFTPG_SCALE_ROWS(X)                                                                       \
+  X(placing)                                                                                       \
+  X(offset) X(scale) X(inverse_scale) X(barrier) X(steps) X(pending) X(surplus_sum) X(square_sum)  \
+      X(leak_sum) X(first_reward) X(gap) X(has_ended) X(has_gone_on) X(mean_reward) X(mean_leak)   \
+          X(level) X(slow_surplus) X(fast_surplus) X(slow_variance) X(fast_variance) X(advantages) \
+              X(advantage_pending) X(advantage_sum) X(advantage_square) X(advantage_gain)
+
+/// What is known of a learner's rewards and advantages. It starts at 0, but for `placing`, and for
+/// the scale and its inverse, which start at 1. A value is offset + scale * the model's output.
+struct Scales {
+#define SOFTPG_ROW(name) name,
+  enum Row : Size { SOFTPG_SCALE_ROWS(SOFTPG_ROW) row_count };
+#undef SOFTPG_ROW
+  enum Placing { in_place, fixed_scale, moving_scale };
+  Rows<double> rows;  ///< [row_count, learners]
+};
+
+/// Takes the active samples' steps into their learners' scales.
+struct TrackRewards {
+  Batch batch;
+  Scales scales;
+  const double* rewards = nullptr;
+  const double* discounts = nullptr;
+  const bool* terminated = nullptr;
+};
+
+/// Takes advantages into their learners' scales, and divides them by their root mean square.
+struct Normalise {
+  Batch batch;
+  Scales scales;
+  const double* advantages = nullptr;
+  double* out = nullptr;
 };
 
 }  // namespace softpg

@@ -120,6 +120,8 @@ struct Choose {
 struct Estimate {
   /// Beyond the values of Estimator: advantage * e_A / pi_A.
   static constexpr std::int32_t natural = 3;
+  /// The default: REG, plus the log-barrier of its learner's `barriers`.
+  static constexpr std::int32_t standard = 4;
   Batch batch;
   Rows<const double> logits;
   Rows<const double> probs;
@@ -129,7 +131,8 @@ struct Estimate {
   const std::int32_t* estimators = nullptr;  ///< Per learner, like the next two.
   const double* entropy_bonus = nullptr;     ///< Adds -tau * pi * (log pi + H). Null for 0.
   const double* log_barrier = nullptr;       ///< Adds lambda * (1 / k - pi). Null for 0.
-  const double* bonus_weights = nullptr;     ///< Per sample. Null for 1.
+  const double* barriers = nullptr;
+  const double* bonus_weights = nullptr;  ///< Per sample. Null for 1.
   Rows<double> out;
 };
 
@@ -141,6 +144,8 @@ struct TemporalDifference {
   const bool* terminated = nullptr;
   const double* values = nullptr;
   const double* next_values = nullptr;
+  const double* offsets = nullptr;  ///< If given, per learner: each value is offset + scale * that.
+  const double* scales = nullptr;
   double* out = nullptr;
 };
 

@@ -84,6 +84,7 @@ Size elementwise(const Elementwise& job) {
     SOFTPG_CASE(add, a + b)
     SOFTPG_CASE(subtract, a - b)
     SOFTPG_CASE(multiply, a * b)
+    SOFTPG_CASE(multiply_add, a * b + c)
     SOFTPG_CASE(divide, a / b)
     SOFTPG_CASE(minimum, least(a, b))
     SOFTPG_CASE(maximum, greatest(a, b))
@@ -123,7 +124,8 @@ Size elementwise(const Elementwise& job) {
   const Convert job = given;
   for (Size row = 0; row < job.out.count; ++row) {
     each_vector<double>(0, job.batch.samples, [&](auto lanes) {
-      if (job.whole.data) return lanes.store(job.whole[row], clip(lanes.load(job.out[row]), 0, 2e9));
+      if (job.whole.data)
+        return lanes.store(job.whole[row], clip(lanes.load(job.out[row]), 0, 2e9));
       lanes.store(job.out[row], job.flags.data ? as_number(lanes.load(job.flags[row]))
                                                : lanes.load(job.integers[row]));
     });

@@ -80,6 +80,19 @@ inline void check_rows(const Batch& batch, const Rows<const std::int32_t>& rows,
   }
 }
 
+/// Calls body(begin, end) on each run of equal numbers.
+template <class Body>
+void each_segment(const std::int32_t* groups, Size count, Body body) {
+  using Words = Vector<std::int32_t>;
+  for (Size begin = 0, end = 0; begin < count; begin = end) {
+    const Words group(groups[begin]);
+    while (end + width<float> <= count && xsimd::all(Words::load_unaligned(groups + end) == group))
+      end += width<float>;
+    while (end < count && groups[end] == groups[begin]) ++end;
+    body(begin, end);
+  }
+}
+
 /// Calls body(samples, learners, live) with the lanes of some active samples and of their learners.
 /// Samples that may share a learner come one at a time, in order.
 template <class Body>

@@ -87,6 +87,20 @@ void add_bonuses(const Estimate& job, const Across<double, L>& rows) {
   });
 }
 
+template <class L>
+void add_barrier(const Estimate& job, const Across<double, L>& rows, Live where) {
+  Doubles barrier = zero_unless(where, per_learner(job.batch, rows.lanes, job.barriers));
+  if (job.bonus_weights) barrier *= rows.lanes.load(job.bonus_weights);
+  const auto prob = [&](Size action) { return rows.lanes.load(job.probs[action]); };
+  Doubles legal(0);
+  rows.each([&](Size action) { legal += zero_unless(prob(action) > Doubles(0), Doubles(1)); });
+  const Doubles lift = barrier / legal;
+  rows.each([&](Size action) {
+    rows.store(action, rows.stored(action) + zero_unless(prob(action) > Doubles(0), lift) -
+                           barrier * prob(action));
+  });
+}
+
 Size estimate_among(const Estimate& job, auto actions) {
   return each_active(job.batch, actions / 2, [job, actions]<class L>(L lanes, Live /*live*/) {
     const Across<double, L> rows{lanes, lanes, counted(job.logits, actions), {}, job.out};
@@ -97,14 +111,15 @@ Size estimate_among(const Estimate& job, auto actions) {
     const auto is = [&](auto kind) { return estimators == Doubles(static_cast<int>(kind)); };
     const Across<double, L> probs{lanes, lanes, counted(job.probs, actions), {}, {}};
     const auto rule = estimator_rule(
-        is(Estimator::reg), is(Estimator::guarded), advantage, [&] { return sum_of_logits(rows); },
-        [&] { return probs.logit_of(taken); });
+        is(Estimator::reg) | is(Estimate::standard), is(Estimator::guarded), advantage,
+        [&] { return sum_of_logits(rows); }, [&] { return probs.logit_of(taken); });
     advantage = unless_spared(rule, advantage);
     if (xsimd::any(is(Estimate::natural))) {
       advantage = select(is(Estimate::natural), advantage / probs.logit_of(taken), advantage);
     }
     store_gradient(rows, taken, advantage, zero_unless(rule.centred, advantage),
                    [&](Size action) { return lanes.load(job.probs[action]); });
+    if (job.barriers) add_barrier(job, rows, is(Estimate::standard));
     if (job.entropy_bonus || job.log_barrier) add_bonuses(job, rows);
     return 0;
   });
@@ -117,10 +132,18 @@ Size estimate(const Estimate& job) {
 
 Size temporal_difference(const TemporalDifference& job) {
   return each_active(job.batch, 1, [job](auto lanes, Live /*live*/) {
-    const Doubles future = lanes.load(job.discounts) * lanes.load(job.next_values);
+    Doubles value = lanes.load(job.values);
+    Doubles next_value = lanes.load(job.next_values);
+    if (job.offsets) {
+      const Doubles offset = per_learner(job.batch, lanes, job.offsets);
+      const Doubles scale = per_learner(job.batch, lanes, job.scales);
+      value = value * scale + offset;
+      next_value = next_value * scale + offset;
+    }
+    const Doubles future = lanes.load(job.discounts) * next_value;
     const Doubles target =
         lanes.load(job.rewards) + zero_unless(~lanes.load(job.terminated), future);
-    lanes.store(job.out, target - lanes.load(job.values));
+    lanes.store(job.out, target - value);
     return 0;
   });
 }

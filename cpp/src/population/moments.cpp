@@ -45,7 +45,8 @@ Size track_moments(const TrackMoments& given) {
           (1.0 - rate) * (learners.load(row(Moments::variance)) + rate * gap * gap);
       const Doubles reach = xsimd::sqrt(variance) * constant(Moments::reach);
       const Doubles low = clip(mean - reach, constant(Moments::lowest), constant(Moments::highest));
-      const Doubles high = clip(mean + reach, constant(Moments::lowest), constant(Moments::highest));
+      const Doubles high =
+          clip(mean + reach, constant(Moments::lowest), constant(Moments::highest));
       learners.update(row(Moments::mean), live, mean);
       learners.update(row(Moments::variance), live, variance);
       learners.update(row(Moments::centre), live, (low + high) * 0.5);

@@ -6,19 +6,6 @@
 
 namespace softpg::SOFTPG_TARGET {
 
-/// Calls body(begin, end) on each run of equal numbers.
-template <class Body>
-void each_segment(const std::int32_t* groups, Size count, Body body) {
-  using Words = Vector<std::int32_t>;
-  for (Size begin = 0, end = 0; begin < count; begin = end) {
-    const Words group(groups[begin]);
-    while (end + width<float> <= count && xsimd::all(Words::load_unaligned(groups + end) == group))
-      end += width<float>;
-    while (end < count && groups[end] == groups[begin]) ++end;
-    body(begin, end);
-  }
-}
-
 /// In NumPy's order: by halves, and eight at a time.
 inline double pairwise_sum(const double* terms, Size count) {
   if (count > 128) {

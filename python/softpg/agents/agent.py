@@ -168,7 +168,10 @@ class Agent(AgentOptions, abc.ABC):
 
     def value(self, observation: Any) -> Any:
         """The critic's value of an observation: a float, or [learners]."""
-        return self._plain(self._outputs_at(observation, True).values.copy())
+        values, scales = self._outputs_at(observation, True).values.copy(), self.population.scales
+        if scales is not None:
+            values = values * scales.rows["scale"] + scales.rows["offset"]
+        return self._plain(values)
 
     def _outputs_at(self, observation: Any, critic: bool) -> Samples:
         population = self.population

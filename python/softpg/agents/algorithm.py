@@ -2,7 +2,7 @@
 
 import abc
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -18,7 +18,7 @@ from softpg.learning.population import Population
 from softpg.learning.program import Policy, Program
 from softpg.learning.rollout_state import RolloutState
 from softpg.learning.steps import Step
-from softpg.models import MLP, Tabular, Tiles, default_model, model_from
+from softpg.models import MLP, Tiles, default_model, model_from
 
 _BONUSES = ("entropy", "log_barrier", "gradient_noise")
 _NOT_HOOKS = ("act", "observe", "probs", "logits", "value")
@@ -45,6 +45,18 @@ class Algorithm(Agent):
             "Linear": (0.01, 0.01),
             "MLP": (0.003, 0.01),
         },
+        "normalized sgd": {
+            "Tabular": (0.1, 0.05),
+            "Tiles": (0.9, 0.7),
+            "Linear": (0.03, 0.01),
+            "MLP": (0.003, 0.01),
+        },
+        "normalized adam": {
+            "Tabular": (0.01, 0.01),
+            "Tiles": (0.03, 0.3),
+            "Linear": (0.003, 0.01),
+            "MLP": (0.0003, 0.001),
+        },
         "adam": {
             "Tabular": (0.01, 0.01),
             "Tiles": (0.03, 0.3),
@@ -52,7 +64,7 @@ class Algorithm(Agent):
             "MLP": (0.0003, 0.001),
         },
     }
-    """The default lr and critic_lr for each optimizer and model."""
+    """The default lr and critic_lr for each optimizer, with and without normalize, and model."""
     waits_for_episodes: ClassVar = False
     """Whether it learns nothing from a task whose episodes never end."""
     policy: ClassVar[Any] = None
@@ -104,23 +116,27 @@ class Algorithm(Agent):
         self.observation_space = spaces.as_space("observation_space", space)
         self.action_space = spaces.as_action_space(self.action_space)
         layout = spaces.Layout(self.observation_space)
+        self._choose_normalize()
         self.model = model or default_model(layout, bool(self.normalize))
         if self.optimizer is None:
             self.optimizer = "adam" if isinstance(self.model, MLP) else "sgd"
         self.resolve()
-        named = self.estimator is not None
+        given = dict(self.options)
         self._fill_defaults()
         population = Population(self, layout, self.discounts)
         vars(self).update(population=population, decisions=Decisions(), _programs={})
         self._frozen, self._first_action = False, int(self.action_space.start)
-        for name in population.numbers:
-            self._show(name)
         self._handles = {name: _Shown(self, x) for name, x in population.readers().items()}
         if len(population.estimators.own) == 1 and isinstance(self.estimator, Estimator | type):
             self._show_estimator()
         if self.policy is not None:
             population.policy = Policy(self, population)
-        self._check_estimator(named)
+        if self.program(False).estimates:
+            self._check_baseline()
+        else:
+            self._go_without_estimator(given)
+        for name in population.numbers:
+            self._show(name)
         if self.mdp is not None:
             self.attach(self.mdp)
 
@@ -131,35 +147,67 @@ class Algorithm(Agent):
             vars(self)["estimator"] = shown = given.replace()
             shown._handles = {x: self._handles[f"estimator{code}.{x}"] for x in given._declared}
 
+    def _choose_normalize(self) -> None:
+        several = isinstance(self.estimator, Sequence | np.ndarray) and not isinstance(
+            self.estimator, str
+        )
+        choices: Any = self.estimator if several else [self.estimator]
+        defaults = {x is None or (isinstance(x, str) and x == "default") for x in choices}
+        if len(defaults) > 1 and not self.normalize:
+            raise ValueError(
+                "the learners of a population all normalize or all do not, so to mix the default "
+                "estimator with others, pass normalize=True"
+            )
+        if defaults == {True}:
+            self.estimator = None
+        if self.normalize is None:
+            self.normalize = self.estimator is None
+
+    def _step_sizes(self, normalized: bool) -> dict[str, float]:
+        optimizer = self.optimizer or "sgd"
+        sizes = self.step_sizes.get(f"normalized {optimizer}") if normalized else None
+        pair = (sizes or self.step_sizes[optimizer])[type(self.model).__name__]
+        return dict(zip(("lr", "critic_lr"), pair, strict=True))
+
     def _fill_defaults(self) -> None:
         self.discount_updates = bool(self.discount_updates)
-        lr, critic_lr = self.step_sizes[self.optimizer or "sgd"][type(self.model).__name__]
-        plain = self.optimizer == "sgd" and self.escort is None and self.critic is not None
-        estimator = "guarded" if plain and isinstance(self.model, Tabular) else "reg"
-        for name, value in {"estimator": estimator, "lr": lr, "critic_lr": critic_lr}.items():
+        estimator = "default" if self.normalize else "reg"
+        for name, value in {
+            "estimator": estimator,
+            **self._step_sizes(bool(self.normalize)),
+        }.items():
             if vars(self)[name] is None:
                 setattr(self, name, value)
 
-    def _check_estimator(self, named: bool) -> None:
+    def _go_without_estimator(self, given: dict[str, Any]) -> None:
+        """Such a rule steps in the rewards' own units, so only its observations are normalised."""
+        population = self.population
+        bonuses = any(np.any(given[name]) for name in _BONUSES)
+        if bonuses or any(x not in ("reg", "default") for x in population.estimators.choices):
+            raise ValueError(
+                f"{type(self).__name__} takes no estimator, and none of {', '.join(_BONUSES)}, "
+                "as its update never calls learner.estimator"
+            )
+        for name, value in self._step_sizes(False).items():
+            if given[name] is None:
+                population.set_number(name, value)
+        if population.scales is not None:
+            population.scales = None
+            self._programs.clear()
+            if self.policy is not None:
+                population.policy = Policy(self, population)
+
+    def _check_baseline(self) -> None:
         choices = self.population.estimators.choices
-        if not self.program(False).estimates:
-            bonuses = any(np.any(vars(self)[name]) for name in _BONUSES)
-            if bonuses or (named and any(choice != "reg" for choice in choices)):
-                raise ValueError(
-                    f"{type(self).__name__} takes no estimator, and none of {', '.join(_BONUSES)}, "
-                    "as its update never calls learner.estimator"
-                )
-            vars(self)["estimator"], choices[:] = "reg", ["reg"]
-        elif "alt" in choices or "guarded" in choices:
-            if self.critic is None:
-                raise ValueError(
-                    'estimator "alt" and "guarded" rely on a baseline, but critic is None. '
-                    'For a constant baseline, pass critic="fixed" and critic_init'
-                )
-            if self.escort is not None:
-                raise ValueError(
-                    'estimator "alt" and "guarded" are for a softmax, but escort is set'
-                )
+        if "alt" not in choices and "guarded" not in choices:
+            return
+        if self.critic is None:
+            raise ValueError(
+                'estimator "alt" and "guarded" rely on a baseline, but critic is None. '
+                'For a constant baseline, pass critic="fixed" and critic_init'
+            )
+        if self.escort is not None:
+            raise ValueError('estimator "alt" and "guarded" are for a softmax, but escort is set')
 
     def program(self, shared: bool) -> Program:
         """The recording of ``update``, for one environment per learner or for ``shared`` copies."""

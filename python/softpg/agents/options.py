@@ -20,8 +20,10 @@ class AgentOptions(Configurable):
         observation_space: A Gymnasium space, a number of states, or the shape of a real array.
         action_space: A Discrete space, or a number of actions.
         model: ``Tabular()``, ``Tiles()``, ``Linear()`` or ``MLP()``. By default, the first that fits.
-        estimator: "reg", "alt", "guarded", "natural", an ``Estimator``, or a function
+        estimator: "default", "reg", "alt", "guarded", "natural", an ``Estimator``, or a function
             ``(logits, probs, actions, advantages) -> g`` with rows as samples.
+        normalize: Whether learning is made independent of the units of rewards and observations.
+            By default it is, unless an estimator is named, which then gives the textbook update.
         lr, critic_lr: Step sizes. The defaults depend on the algorithm and the model.
         gamma: The discount.
         entropy, log_barrier: The strengths of two bonuses that keep the policy from saturating.

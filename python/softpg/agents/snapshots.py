@@ -113,7 +113,9 @@ def restore(kind: Callable[..., A], description: dict[str, Any], arrays: Arrays)
         descriptions.build_space(description[x]) for x in ("observation_space", "action_space")
     )
     agent = kind(
-        next(spaces), next(spaces), **description["options"] | _from_under("option", arrays)
+        next(spaces),
+        next(spaces),
+        **{"normalize": False} | description["options"] | _from_under("option", arrays),
     )
     agent.frozen, agent.decisions.overlapping = description["frozen"], description["overlapping"]
     if "swapped" in arrays:

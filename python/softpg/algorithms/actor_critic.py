@@ -5,6 +5,7 @@ from typing import Annotated
 import numpy as np
 
 from softpg.agents import Algorithm, Learner, PerLearner, Range, State, Step, Value
+from softpg.models import Tabular
 
 
 class ActorCritic(Algorithm):
@@ -27,6 +28,7 @@ class ActorCritic(Algorithm):
 
     reward_rate = State()
     mean_elapsed = State(1.0)
+    steps = State()
     start_value = State(lambda agent: agent.critic_init * (agent.critic is not None))
 
     def update(self, learner: Learner, step: Step) -> None:
@@ -45,11 +47,19 @@ class ActorCritic(Algorithm):
         value, later = learner.value(step.observation), learner.value(step.next_observation)
         # The next episode has not been seen yet, so the mean of the latest starts stands in for it.
         later = later + step.terminated * self.start_value
+        rate = self.reward_lr
+        if self.normalize:  # r̄ starts at the first reward, and so takes any offset out at once.
+            self.steps += 1
+            rate = np.maximum(rate, 1 / self.steps)
+            first = step.reward / np.maximum(step.elapsed, 1e-100)
+            self.reward_rate = np.where(
+                (self.steps == 1) & (step.elapsed > 0), first, self.reward_rate
+            )
         td_error = step.reward - self.reward_rate * step.elapsed + later - value
         self.start_value += 0.1 * step.is_first * (value - self.start_value)
         # r̄ moves per mean step length, so time may be in any unit.
-        self.mean_elapsed += self.reward_lr * (step.elapsed - self.mean_elapsed)
-        self.reward_rate += self.reward_lr * td_error / np.maximum(self.mean_elapsed, 1e-100)
+        self.mean_elapsed += rate * (step.elapsed - self.mean_elapsed)
+        self.reward_rate += rate * td_error / np.maximum(self.mean_elapsed, 1e-100)
         return td_error
 
     @property
@@ -59,6 +69,14 @@ class ActorCritic(Algorithm):
     def resolve(self) -> None:
         if self.critic == "exact" and not self.discounts:
             raise ValueError('critic="exact" gives discounted values, but average_reward is set')
+        plain = self.optimizer == "sgd" and self.escort is None and self.critic is not None
+        if (
+            self.estimator is None
+            and not self.normalize
+            and plain
+            and isinstance(self.model, Tabular)
+        ):
+            self.estimator = "guarded"
 
 
 # Read from an agent, the option's name gives the estimate r̄ itself.

@@ -23,8 +23,8 @@ class PPO(Algorithm):
         clip: A sample stops pushing once ρ has left 1 ± clip in the direction it pushes.
         rollout_steps: The transitions between updates, over all copies that feed one learner.
         epochs, minibatches: Each update makes this many shuffled passes, in this many parts.
-        center_advantages: Whether to subtract the rollout's mean. By default only under "reg", as
-            that would remove the optimism that ALT feeds on.
+        center_advantages: Whether to subtract the rollout's mean. By default only under "reg" and the
+            default estimator, as that would remove the optimism that ALT feeds on.
     """
 
     lam: Annotated[PerLearner, Range(0, 1, fixed=True)] = 0.95
@@ -52,15 +52,24 @@ class PPO(Algorithm):
                 learner.apply(batch.observation, policy=self.lr * gradient)
                 learner.fit(batch.observation, target)
 
-    def resolve(self) -> None:
-        self.estimator = "reg" if self.estimator is None else self.estimator
-
     step_sizes: ClassVar = {
         "sgd": {
             "Tabular": (1.0, 0.02),
             "Tiles": (0.3, 0.1),
             "Linear": (0.03, 0.003),
             "MLP": (0.03, 0.01),
+        },
+        "normalized sgd": {
+            "Tabular": (1.5, 0.007),
+            "Tiles": (30.0, 0.1),
+            "Linear": (1.0, 0.005),
+            "MLP": (0.03, 0.01),
+        },
+        "normalized adam": {
+            "Tabular": (0.02, 0.02),
+            "Tiles": (0.03, 0.3),
+            "Linear": (0.005, 0.05),
+            "MLP": (0.0005, 0.002),
         },
         "adam": {
             "Tabular": (0.02, 0.02),

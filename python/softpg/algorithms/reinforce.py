@@ -36,7 +36,6 @@ class Reinforce(Algorithm):
 
     def resolve(self) -> None:
         self.discount_updates = self.returns == "to_go" and self.discount_updates is not False
-        self.estimator = "reg" if self.estimator is None else self.estimator
 
     step_sizes: ClassVar = {
         "sgd": {
@@ -44,6 +43,18 @@ class Reinforce(Algorithm):
             "Tiles": (0.01, 0.1),
             "Linear": (0.003, 0.001),
             "MLP": (0.003, 0.01),
+        },
+        "normalized sgd": {
+            "Tabular": (0.1, 0.05),
+            "Tiles": (1.0, 0.1),
+            "Linear": (0.03, 0.01),
+            "MLP": (0.003, 0.01),
+        },
+        "normalized adam": {
+            "Tabular": (0.03, 0.03),
+            "Tiles": (0.1, 0.3),
+            "Linear": (0.02, 0.1),
+            "MLP": (0.002, 0.01),
         },
         "adam": {
             "Tabular": (0.03, 0.03),

@@ -11,10 +11,9 @@ from softpg._support import checks
 from softpg.agents import Algorithm
 from softpg.algorithms import agent_class
 from softpg.estimators import NAMES
-from softpg.models import MODELS, Linear, default_model, model_from
+from softpg.models import MODELS
 from softpg.rollout import train
 from softpg.rollout.opening import Recipe
-from softpg.spaces import Layout
 from softpg.sweeps import file
 
 _NATIVE_STEPS = 3_000_000
@@ -26,9 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "env", help="a Gymnasium id, such as CartPole-v1, or MODULE:NAME for your own"
     )
-    parser.add_argument(
-        "--agent", help="a name, or MODULE:NAME; default: the one that suits the model"
-    )
+    parser.add_argument("--agent", help="a name, or MODULE:NAME; default: ActorCritic")
     parser.add_argument("--model", choices=MODELS, help="default: the one that suits the task")
     parser.add_argument("--estimator", choices=NAMES, help="default: the agent's own")
     for name in _NUMBERS:
@@ -69,9 +66,7 @@ def run(options: argparse.Namespace) -> None:
 def _agent(recipe: Recipe, options: argparse.Namespace) -> Algorithm:
     with contextlib.closing(recipe.open(1)) as source:
         observations, actions = source.observation_space, source.action_space
-    model = model_from(options.model or default_model(Layout(observations)))
-    # A linear critic is often far off. REINFORCE only subtracts it, but actor-critic believes it.
-    name = options.agent or ("Reinforce" if isinstance(model, Linear) else "ActorCritic")
+    name = options.agent or "ActorCritic"
     given = {
         key: getattr(options, key)
         for key in (*_NUMBERS, "estimator")
@@ -80,7 +75,7 @@ def _agent(recipe: Recipe, options: argparse.Namespace) -> Algorithm:
     agent = agent_class(file.imported(name, Path.cwd()) if ":" in name else name)(
         observations,
         actions,
-        model=model,
+        model=options.model,
         seed=options.seed,
         **given,
     )

@@ -81,6 +81,8 @@ def _named(
 ) -> Value:
     numbers, estimators = population.numbers, population.estimators
     bonuses = {key: numbers[name] for key, name in _BONUSES.items() if not population.is_zero(name)}
+    if population.scales is not None and NAMES.index("default") in estimators.codes:
+        bonuses["barriers"] = population.scales.rows["barrier"]
 
     def bind(binding: Binding, out: Array, *given: Array) -> Kernel:
         names = "logits", "probs", "actions", "advantages", "weights", "bonus_weights"

@@ -25,8 +25,15 @@ class Learner(WeightsHandle):
         super().__init__(graph, population, population.weights, population.critic, shared)
         self.num_actions = population.num_actions
         self._loops: list[loops.Loop] = []
+        self._units: dict[str, Node] = {}
         self._estimates = False
         self._policy: Callable[[Observation], Any] | None = None
+
+    def _unit(self, name: str) -> Node | None:
+        scales = self._population.scales
+        if scales is None or not scales.places_values:
+            return None
+        return self._units.setdefault(name, scales.node(name))
 
     def softmax(self, logits: Any, legal: Any = None) -> Value:
         """The softmax of a number per action, with probability 0 where ``legal`` is false."""
@@ -57,7 +64,7 @@ class Learner(WeightsHandle):
         logits = self.logits(step.observation)
         own = self._policy is not None
         probs = self.probs(step.observation) if own else self.softmax(logits, step.probs > 0)
-        now = {"logits": logits, "probs": probs, "value": self.value(step.observation)}
+        now = {"logits": logits, "probs": probs, "value": self._read(step.observation, 1)}
         return Step(self._graph, step._frame, lambda x: now[x].node if x in now else step._node(x))
 
     def estimator(self, step: Step, advantage: Any, *, weight: Any = None) -> Value:
@@ -71,12 +78,19 @@ class Learner(WeightsHandle):
         weight = (
             step._node("weight") if weight is None else node_of(self._graph, weight, None, "weight")
         )
+        if self._population.scales is not None:
+            advantage = self._population.scales.normalised(advantage)
         return gradients.estimate(self, self._population, step, advantage, weight)
 
     def uses(self, estimator: str) -> Value:
-        """Whether the learner's estimator is the one of this name."""
+        """Whether the learner's estimator is the one of this name. The default counts as "reg" too."""
         code = NAMES.index(checks.one_of("estimator", estimator, NAMES))
-        return gradients.codes(self._graph, self._population) == code
+        codes = gradients.codes(self._graph, self._population)
+        return (
+            (codes == code) | (codes == NAMES.index("default"))
+            if estimator == "reg"
+            else codes == code
+        )
 
     def episodes(self, step: Step) -> Iterator[loops.Episode]:
         """A loop over each episode, once it has ended or has been cut."""

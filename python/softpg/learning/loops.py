@@ -15,6 +15,7 @@ from softpg._engine.buffers import Array, Batch, Kernel
 from softpg._engine.graph import Binding, Frame, Graph, Node, take
 from softpg._engine.trajectories import Columns, Trajectories, places
 from softpg._engine.values import Value, node_of, where
+from softpg.learning.scales import as_value_of
 from softpg.learning.steps import Fields, Step, Steps
 
 # An episode is cut once it is long and γ^t has faded, or once it is very long.
@@ -68,7 +69,14 @@ class Episode(Stretch):
     @property
     def reward_to_go(self) -> Value:
         """G_t. Unless the episode terminated, the critic stands in for the rest."""
-        return self._along("discounted_sum", False, self.reward, self.discount, "tails")
+        offset, scale, rewards = self._node("offset"), self._node("scale"), self.reward
+        if (
+            offset is not None
+        ):  # The tails are the model's outputs, so the sum is taken in its units.
+            leaked = (1 - self.discount) * Value(self._graph, offset)
+            rewards = (rewards - leaked) * Value(self._graph, self._node("inverse_scale"))
+        sums = self._along("discounted_sum", False, rewards, self.discount, "tails")
+        return as_value_of(sums, offset, scale)
 
     def first(self, values: Any) -> Value:
         """A number as it is at the episode's first step."""

@@ -12,6 +12,7 @@ from softpg._engine.options import Configurable
 from softpg._engine.trajectories import Trajectories
 from softpg._support import checks, memory
 from softpg.estimators import Estimator, Estimators
+from softpg.learning import scales
 from softpg.learning.state import State, Table, Weights
 from softpg.mdp import FiniteMDP
 from softpg.models import Model, Parameters, Samples, escort
@@ -34,7 +35,9 @@ class Population:
         self.layout = layout
         self.num_actions = int(options["action_space"].n)
         self.size = size = options["learners"] or 1
-        self.feature_map = options["model"].feature_map(layout, size if options["normalize"] else None)
+        self.feature_map = options["model"].feature_map(
+            layout, size if options["normalize"] else None
+        )
         memory.require(
             size * self.step_bytes, f"the buffers of {size:,} learners", "Use fewer learners."
         )
@@ -53,6 +56,7 @@ class Population:
         self.critic = self._critic(options["critic"])
         self.discount = self.numbers["gamma"] if discounts else np.ones(size)
         """Per unit of time."""
+        self.scales = self._scales(discounts) if options["normalize"] else None
         self.tables: dict[str, Table] = {}
         self.extra_weights: dict[str, Parameters] = {}
         self._declare("", algorithm)
@@ -61,6 +65,14 @@ class Population:
                 self._declare(f"estimator{code}.", estimator)
         self.rollouts: dict[tuple[int, int], Trajectories] = {}
         """The unfinished ones, by their number of samples and their loop's."""
+
+    def _scales(self, discounts: bool) -> scales.Scales:
+        """Values that were given, that do not learn or that are only relative stay as they are."""
+        moves = discounts and self.critic.rates is not None
+        kind = scales.FIXED_SCALE if self.weights.fits_in_turn else scales.MOVING_SCALE
+        return scales.Scales(
+            np.where(moves & (self.numbers["critic_init"] == 0), kind, scales.IN_PLACE)
+        )
 
     def _declare(self, prefix: str, owner: Configurable) -> None:
         for name, field in owner._declared.items():
@@ -113,11 +125,13 @@ class Population:
         kept |= {f"state.{name}": x.state()["weights"] for name, x in self.extra_weights.items()}
         if self.feature_map.moments is not None:
             kept["moments"] = self.feature_map.moments.statistics
+        if self.scales is not None:
+            kept["scales"] = self.scales.statistics
         return {**options, **random, **kept, **self.weights.state()}
 
     def per_learner_arrays(self) -> list[Array]:
         """Views of all that differs between learners, but for an exact critic, with the learner first."""
-        second_axis = ("streams", "nursery", "adam.states", "moments")
+        second_axis = ("streams", "nursery", "adam.states", "moments", "scales")
         views = [x.swapaxes(0, 1) if name in second_axis else x for name, x in self.state().items()]
         numbers = (x for options in self.estimators.numbers.values() for x in options.values())
         return [*views, self.estimators.codes, *numbers]

@@ -30,6 +30,17 @@ def _factors(node: Node | None, name: str) -> list[tuple[Any, Any]]:
     return [(node.inputs[0], node.inputs[1]), (node.inputs[1], node.inputs[0])]
 
 
+def _outputs(values: list[Any]) -> tuple[list[Node], dict[str, Array]]:
+    """If both values are a model's outputs in the same units: those, and the units."""
+    if any(value.name != "multiply_add" for value in values):
+        return values, {}
+    _, scales, offsets = values[0].inputs
+    return [x.inputs[0] for x in values], {
+        "scales": scales.per_learner,
+        "offsets": offsets.per_learner,
+    }
+
+
 def _fused(node: Node) -> Node:
     """reward + discount·value(next_observation) - value is one kernel, with the same bits."""
     if node.name != "subtract" or node.size is not None or node.frame is None:
@@ -38,17 +49,21 @@ def _fused(node: Node) -> Node:
         for discount, later in _factors(future, "multiply"):
             if discount.label == "discount" and later.name == "where":
                 ended, zero, value = later.inputs
-                if ended is discount.inputs[0] and zero.constant == 0 and value.frame:
-                    inputs = [reward, discount.inputs[2], ended.inputs[0], node.inputs[1], value]
-                    if all(x and x.frame is node.frame for x in inputs):
-                        return node.frame.add("temporal_difference", inputs, _bind_difference)
+                if ended is discount.inputs[0] and zero.constant == 0:
+                    values, units = _outputs([node.inputs[1], value])
+                    inputs = [reward, discount.inputs[2], ended.inputs[0], *values]
+                    if all(x.frame is node.frame for x in inputs):
+                        bind = functools.partial(_bind_difference, units)
+                        return node.frame.add("temporal_difference", inputs, bind)
     return node
 
 
-def _bind_difference(binding: Binding, out: Array, *given: Array) -> Kernel:
+def _bind_difference(
+    units: dict[str, Array], binding: Binding, out: Array, *given: Array
+) -> Kernel:
     names = "rewards", "discounts", "terminated", "values", "next_values"
     inputs = dict(zip(names, given, strict=True))
-    return _core.temporal_difference(batch=binding.batch, out=out, **inputs)
+    return _core.temporal_difference(batch=binding.batch, out=out, **inputs, **units)
 
 
 class _Recording:
@@ -92,6 +107,8 @@ class _Recording:
                 return None
             case "feature_values" | "next_feature_values" if not feature_map.valued:
                 return None
+            case "offset" | "scale" | "inverse_scale":
+                return self.learner._unit(name)
             case "logits" | "probs":
                 return root.leaf(name, actions)
             case "action":
@@ -204,6 +221,8 @@ class Program(_Recording):
 
     def __init__(self, algorithm: Configurable, population: Population, shared: bool) -> None:
         super().__init__(algorithm, population, shared)
+        if population.scales is not None:
+            population.scales.track_rewards(self.graph, self.field("reward"))
         if self.algorithm.update(self.learner, self.step) is not None:
             raise TypeError("update must return nothing: it learns through learner.apply and fit")
         if any(not loop._frames for loop in self.learner._loops):

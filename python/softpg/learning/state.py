@@ -15,7 +15,6 @@ from softpg._support import checks, memory
 from softpg.learning.steps import Observation, features_of
 from softpg.models import FeatureMap
 
-
 _ONE_ACTION = (
     "state is indexed by an observation alone. For a number per action, declare it with "
     'size="actions", read table[observation][action], and add x * step.one_hot to change one entry'

@@ -11,6 +11,7 @@ from softpg._engine.buffers import Array, Kernel
 from softpg._engine.graph import Binding, Frame, Graph, Node
 from softpg._engine.values import Value, as_reals, node_of
 from softpg._support import checks
+from softpg.learning.scales import as_value_of
 
 Fields = Callable[[str], Node | None]
 """Finds a step's nodes by name. They are made only when they are asked for."""
@@ -63,7 +64,6 @@ class Step:
 
     logits = _Field("The logits when the action was drawn, before any mask.")
     probs = _Field("The policy that it was drawn from.")
-    value = _Field("The critic's value then.")
     reward = _Field("The reward, with any ``entropy_in_reward``.")
     discount = _Field("gamma^elapsed, or 0 after termination.")
     elapsed = _Field("The time that the step took, which is 1 unless ``observe`` was told more.")
@@ -85,6 +85,12 @@ class Step:
 
     def _node(self, name: str) -> Any:
         return self._fields(name)
+
+    @property
+    def value(self) -> Value:
+        """The critic's value when the action was drawn."""
+        output = Value(self._graph, self._node("value"))
+        return as_value_of(output, self._node("offset"), self._node("scale"))
 
     @property
     def action(self) -> Value:

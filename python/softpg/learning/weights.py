@@ -10,6 +10,7 @@ from softpg._engine.graph import Binding, Graph, Node
 from softpg._engine.values import Value, as_value, node_of, where
 from softpg.critics import Critic
 from softpg.learning.population import Population
+from softpg.learning.scales import as_value_of
 from softpg.learning.steps import Observation, Steps, features_of
 from softpg.models import Features, Parameters
 
@@ -42,7 +43,7 @@ class WeightsHandle:
         key = features[0], graph.version
         if key not in self._readings:
             self._readings[key] = self._forward(observation, features)
-        return _unless_absent(observation, Value(graph, self._readings[key][part]))
+        return Value(graph, self._readings[key][part])
 
     def _forward(self, observation: Observation, features: list[Any]) -> tuple[Node, Node]:
         def bind(binding: Binding, out: Array, index: Array, values: Array, seen: Array) -> Kernel:
@@ -65,7 +66,7 @@ class WeightsHandle:
 
     def logits(self, observation: Observation) -> Value:
         """The output for each action, legal or not."""
-        return self._read(observation, 0)
+        return _unless_absent(observation, self._read(observation, 0))
 
     def action_values(self, observation: Observation) -> Value:
         """The same outputs, but with illegal actions far below all others."""
@@ -74,7 +75,19 @@ class WeightsHandle:
 
     def value(self, observation: Observation) -> Value:
         """The critic's value."""
-        return self._read(observation, 1)
+        value = as_value_of(self._read(observation, 1), self._unit("offset"), self._unit("scale"))
+        return _unless_absent(observation, value)
+
+    def _unit(self, name: str) -> Node | None:
+        """One of the numbers that turn the model's output into a value, if any do."""
+        return None
+
+    def _in_model_units(self, value: Value, is_change: bool) -> Value:
+        offset, inverse = self._unit("offset"), self._unit("inverse_scale")
+        if offset is None or inverse is None:
+            return value
+        moved = value if is_change else value - Value(self._graph, offset)
+        return moved * Value(self._graph, inverse)
 
     def apply(self, observation: Observation, *, policy: Any = None, value: Any = None) -> None:
         """Steps the logits at an observation along ``policy``, and its value along ``value``.
@@ -95,9 +108,10 @@ class WeightsHandle:
         # Summed steps from many copies in one state would overshoot.
         crowded = self._shared and (graph.current is graph.root or share is not None)
         value, critic_lr = self._split(observation, "value", value, None, "critic_lr", crowded)
+        value = self._in_model_units(value, is_change=True)
         actor = (policy, lr) if policy is not None else None
         if crowded and self._parameters.fits_in_turn:
-            target = self.value(observation) + value
+            target = self._read(observation, 1) + value
             self._step(features, actor, None)
             self._regress(features, target, critic_lr, share)
             return
@@ -169,7 +183,8 @@ class WeightsHandle:
         """
         graph, features = self._graph, features_of(self._graph, observation)
         frame, rates = graph.current, self._critic.rates
-        target = Value(graph, node_of(graph, target, None, "target"))
+        target = Value(graph, frame.adopt(node_of(graph, target, None, "target")))
+        target = self._in_model_units(target, is_change=False)
         if rates is None:
             return
         share: Any = None if frame.eligibility is None else Value(graph, frame.eligibility)
@@ -178,7 +193,7 @@ class WeightsHandle:
         if self._parameters.fits_in_turn:
             self._regress(features, target, rates, share)
             return
-        error = target - self.value(observation)
+        error = target - self._read(observation, 1)
         if frame is graph.root or frame.eligibility is not None:
             count = Value(graph, graph.root.leaf("copies"))
         else:

@@ -64,4 +64,8 @@ def default_model(layout: Layout, normalizes: bool) -> Model:
         fits = bits.sum() <= _TABLE_BITS[normalizes] or np.count_nonzero(bits) == 1
         return Tabular() if fits and layout.size <= _MOST_DIMENSIONS else Linear()
     is_known = normalizes or (real.all() and is_bounded(layout.low, layout.high).all())
-    return Tiles() if is_known and bits.sum() <= _TILE_BITS and layout.size <= _MOST_DIMENSIONS else Linear()
+    return (
+        Tiles()
+        if is_known and bits.sum() <= _TILE_BITS and layout.size <= _MOST_DIMENSIONS
+        else Linear()
+    )

@@ -66,7 +66,9 @@ class Samples:
         """gamma^t."""
         self.actions = integers[0]
         values = reals[2 * num_actions + 2 : values_end]
-        self.features = Features(batch, integers[1:], values, reals[values_end:] if numbers else None)
+        self.features = Features(
+            batch, integers[1:], values, reals[values_end:] if numbers else None
+        )
 
     def leaves(self, observations: Array, mask: Array) -> dict[Any, Any]:
         """By the names that a recorded rule has for them."""

@@ -17,7 +17,7 @@ from softpg.models.moments import Moments
 from softpg.spaces import Layout
 
 _MOST_MASKED_BYTES = 2**32
-_REACH = float(__import__('os').environ.get('REACH',3))
+_REACH = 4.0
 
 
 def _bits(cells: Array) -> float:
@@ -134,7 +134,12 @@ class Tiles(LinearModel):
         active = self.tilings + 1
         encoder = grids if moments is None else functools.partial(_standardising, moments, grids)
         return FeatureMap(
-            self.tilings * grids.size + 1, active, encoder, grids.table, scale=1 / active, moments=moments
+            self.tilings * grids.size + 1,
+            active,
+            encoder,
+            grids.table,
+            scale=1 / active,
+            moments=moments,
         )
 
     def _ranges(self, layout: Layout, learners: int | None) -> tuple[Array, Array, Moments | None]:
@@ -160,6 +165,10 @@ class Tiles(LinearModel):
 
 def _standardising(moments: Moments, grids: Grids, found: Features, observations: Array) -> Kernel:
     standard, batch = buffers.rows(*observations.shape), found.batch
-    keep = buffers.nothing if found.numbers is None else buffers.elementwise("positive", batch, found.numbers, observations)
+    keep = (
+        buffers.nothing
+        if found.numbers is None
+        else buffers.elementwise("positive", batch, found.numbers, observations)
+    )
     standardise = moments.standardiser(batch, observations, standard)
     return buffers.in_turn(keep, standardise, grids(found, standard))

@@ -40,7 +40,9 @@ class Linear(LinearModel):
             return plain_feature_map(layout, learners, shrinks=True)
         feature_map = _custom_feature_map(layout, self.features)
         is_real = np.ones(feature_map.num_active - 1, bool)
-        return feature_map if learners is None else _standardised(feature_map, learners, is_real, True)
+        return (
+            feature_map if learners is None else _standardised(feature_map, learners, is_real, True)
+        )
 
 
 def plain_feature_map(layout: Layout, learners: int | None, shrinks: bool = False) -> FeatureMap:
@@ -72,7 +74,9 @@ def plain_feature_map(layout: Layout, learners: int | None, shrinks: bool = Fals
     table = np.zeros((4, layout.size))  # All zero for a real number.
     table[:, one_hot] = np.array([layout.low, np.ones(layout.size), sizes - 1, sizes])[:, one_hot]
     feature_map = FeatureMap(int(first_rows[-1]) + 1, layout.size + 1, encoder, table, valued=True)
-    return feature_map if learners is None else _standardised(feature_map, learners, ~one_hot, shrinks)
+    return (
+        feature_map if learners is None else _standardised(feature_map, learners, ~one_hot, shrinks)
+    )
 
 
 def _standardised(plain: FeatureMap, learners: int, is_real: Array, shrinks: bool) -> FeatureMap:

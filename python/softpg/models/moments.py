@@ -28,7 +28,9 @@ class Moments:
         self.constants = np.array(np.broadcast_arrays(low, high, reach, span, limit), float)
         rows = 4 * self.size + 1
         memory.require(8 * rows * max(8, learners), "the observations' statistics", "")
-        self.statistics = buffers.rows(rows, learners) if learners > 4 else np.zeros((rows, learners))
+        self.statistics = (
+            buffers.rows(rows, learners) if learners > 4 else np.zeros((rows, learners))
+        )
 
     def standardiser(self, batch: Batch, numbers: Array, out: Array) -> Kernel:
         return _core.standardise(batch=batch, numbers=numbers, out=out, **self._buffers())

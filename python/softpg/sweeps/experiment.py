@@ -95,7 +95,7 @@ class Experiment:
             key
             for key, items in self.grid.items()
             if key.startswith("estimator.")
-            or (key in per_learner and not any(x is None for x in items))
+            or (key in per_learner and not any(map(_is_default, items)))
         ]
         apart = math.prod(len(x) for key, x in self.grid.items() if key not in self._varying)
         name = "the number of environments, models and other settings that cannot run together"
@@ -352,6 +352,11 @@ class Experiment:
     @property
     def variables(self) -> results.Variables:
         return results.variables(len(self.edges), self.has_final_value)
+
+
+def _is_default(value: Any) -> bool:
+    """A default may bring other defaults with it, so its runs stay apart."""
+    return value is None or (isinstance(value, str) and value == "default")
 
 
 def _within(owner: str, options: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,163 @@
+// The rules by which a learner keeps the scales of its rewards and advantages, for a vector of
+// learners or for one. A step only adds to sums, and the costly part runs once in `period` steps.
+#pragma once
+
+#include "population/batch.hpp"
+#include "softpg/normalisation.hpp"
+
+namespace softpg::SOFTPG_TARGET {
+
+/// Some learners' statistics.
+template <class L>
+struct ScalesOf {
+  using enum Scales::Row;
+  static constexpr double period = 16;
+  static constexpr double early = 32;  ///< Up to this count, every step is taken in at once.
+  static constexpr double slow_rate = 3e-5;
+  static constexpr double fast_rate = 3e-4;
+  static constexpr double optimism_steps = 2000;
+  static constexpr double steady_barrier = 0.006;
+  static constexpr double most_barrier = 0.4;
+  static constexpr double dead_zone = 0.045;  ///< Nearly 4 standard errors of the fast mean.
+  static constexpr double barrier_per_drop = 40;
+  static constexpr double advantage_rate = 1e-4;
+  static constexpr double most_advantage = 10;
+
+  Scales scales;
+  L lanes;
+
+  Doubles operator[](Scales::Row row) const { return lanes.load(scales.rows[row]); }
+  void set(Scales::Row row, Live where, Doubles x) const {
+    lanes.update(scales.rows[row], where, x);
+  }
+  Doubles add(Scales::Row row, Live where, Doubles x) const {
+    const Doubles sum = (*this)[row] + x;
+    set(row, where, sum);
+    return sum;
+  }
+  Doubles blend(Scales::Row row, Live where, Doubles rate, Doubles x) const {
+    return add(row, where, rate * (x - (*this)[row]));
+  }
+
+  /// The weight of `count` new steps in a mean that gives step t the weight t, down to a floor.
+  static Doubles rate_of(Doubles count, Doubles total, double floor) {
+    const Doubles share = count * (2.0 * total - count + 1.0) / (total * (total + 1.0));
+    return xsimd::min(xsimd::max(share, count * floor), Doubles(1));
+  }
+
+  /// `discount` is 0 after termination.
+  void track_reward(Live live, Doubles reward, Doubles discount, Live terminated) const {
+    const Doubles leak = 1.0 - discount;
+    const Doubles surplus = reward - leak * (*this)[level];
+    add(surplus_sum, live, surplus);
+    add(square_sum, live, surplus * surplus);
+    add(leak_sum, live, leak);
+    const Doubles count = add(pending, live, Doubles(1));
+    const Live is_new =
+        (select(terminated, (*this)[has_ended], (*this)[has_gone_on]) == Doubles(0)) |
+        (((*this)[gap] == Doubles(0)) & (reward != (*this)[first_reward]));
+    const Live due =
+        live & (is_new | (count >= Doubles(period)) | ((*this)[steps] < Doubles(early)));
+    if (xsimd::any(due)) [[unlikely]]
+      take_in_rewards(*this, due, reward, terminated);
+  }
+
+  [[gnu::noinline]] static void take_in_rewards(const ScalesOf self, Live due, Doubles reward,
+                                                Live terminated) {
+    const Live is_first = due & (self[steps] == Doubles(0));
+    self.set(first_reward, is_first, reward);
+    self.set(gap, due & (self[gap] == Doubles(0)), xsimd::abs(reward - self[first_reward]));
+    self.set(has_ended, due & terminated, Doubles(1));
+    self.set(has_gone_on, due & ~terminated, Doubles(1));
+    const Doubles count = self[pending];
+    const Doubles total = self.add(steps, due, count);
+    const Doubles slow = rate_of(count, total, slow_rate);
+    const Doubles share = 1.0 / count;
+    const Doubles surplus = self[surplus_sum] * share;
+    const Doubles leak = self[leak_sum] * share;
+    const Doubles earned = self.blend(mean_reward, due, slow, surplus + leak * self[level]);
+    const Doubles leaked = self.blend(mean_leak, due, slow, leak);
+    self.set(level, due, zero_unless(leaked > Doubles(1e-9), earned / leaked));
+    // The first surplus is measured from no level at all, and would carry the rewards' offset.
+    const Live leaks = leaked > Doubles(1e-9);
+    self.watch_for_drops(due, count, total, zero_unless(~(is_first & leaks), surplus),
+                         zero_unless(~(is_first & leaks), self[square_sum] * share));
+    self.place_values(due, total);
+    for (const Scales::Row row : {pending, surplus_sum, square_sum, leak_sum})
+      self.set(row, due, Doubles(0));
+  }
+
+  /// The barrier rises as far as the recent surplus falls below the usual one, past a dead zone.
+  void watch_for_drops(Live due, Doubles count, Doubles total, Doubles surplus,
+                       Doubles square) const {
+    const Doubles slow = rate_of(count, total, slow_rate);
+    const Doubles fast = rate_of(count, total, fast_rate);
+    const Doubles usual = blend(slow_surplus, due, slow, surplus);
+    const Doubles recent = blend(fast_surplus, due, fast, surplus);
+    const Doubles variance = xsimd::max(square - usual * (2.0 * surplus - usual), Doubles(0));
+    const Doubles spread = xsimd::sqrt(xsimd::max(blend(slow_variance, due, slow, variance),
+                                                  blend(fast_variance, due, fast, variance)));
+    const Doubles rounding = 1e-7 * xsimd::abs(usual) + 1e-12 * xsimd::abs((*this)[mean_reward]);
+    const Doubles drop =
+        zero_unless(spread > rounding, xsimd::max(usual - recent - dead_zone * spread, Doubles(0)));
+    set(slow_surplus, due, usual - drop);
+    const Doubles raised =
+        xsimd::max((*this)[barrier] - steady_barrier, Doubles(0)) * (1.0 - count * fast_rate) +
+        zero_unless(drop > Doubles(0), barrier_per_drop * drop / spread);
+    set(barrier, due, steady_barrier + xsimd::min(raised, Doubles(most_barrier)));
+  }
+
+  /// Sets the offset and the scale by which the model's output becomes a value.
+  void place_values(Live due, Doubles total) const {
+    const Doubles leak = (*this)[mean_leak];
+    // Where episodes end, or every step costs the same, 0 has a meaning, and is a useful hope.
+    const Live keeps_zero =
+        (((*this)[has_ended] != Doubles(0)) & ((*this)[has_gone_on] != Doubles(0))) |
+        (((*this)[gap] == Doubles(0)) & (total > Doubles(period)));
+    const Doubles hope =
+        xsimd::sqrt((*this)[slow_variance]) * optimism_steps / ((optimism_steps + total) * leak);
+    const Doubles base = select(keeps_zero, xsimd::max((*this)[level], Doubles(0)),
+                                zero_unless(leak > Doubles(1e-9), (*this)[level] + hope));
+    const Doubles rest = (*this)[mean_reward] - leak * base;
+    // A linear critic under plain steps learns alike at any scale, so its scale never has to move.
+    const Doubles fixed =
+        select((*this)[gap] > Doubles(0), (*this)[gap], xsimd::abs((*this)[first_reward]));
+    const Doubles moving =
+        xsimd::sqrt(((*this)[slow_variance] + rest * rest) / xsimd::max(leak, Doubles(1e-3)));
+    const Doubles size = select((*this)[placing] == Doubles(Scales::moving_scale), moving, fixed);
+    const Doubles unit =
+        select((size > Doubles(1e-150)) & (size > 1e-13 * xsimd::abs(base)), size, fixed);
+    const Doubles sound = select((unit > Doubles(1e-150)) & is_finite(unit), unit, Doubles(1));
+    const Live places = due & ((*this)[placing] != Doubles(Scales::in_place));
+    set(offset, places, base);
+    set(scale, places, sound);
+    set(inverse_scale, places, 1.0 / sound);
+  }
+
+  /// Takes in `count` advantages by their sum of squares, and returns what to multiply them by.
+  Doubles track_advantages(Live live, Doubles count, Doubles squares) const {
+    const Doubles sum = add(advantage_sum, live, squares);
+    const Doubles waiting = add(advantage_pending, live, count);
+    const Doubles gain = (*this)[advantage_gain];
+    const Live due = live & ((waiting >= Doubles(period)) | ((*this)[advantages] < Doubles(early)) |
+                             (squares * gain * gain > Doubles(most_advantage * most_advantage)) |
+                             (gain == Doubles(0)));
+    if (!xsimd::any(due)) [[likely]]
+      return gain;
+    const Doubles rate = rate_of(waiting, add(advantages, due, waiting), advantage_rate);
+    const Doubles size = xsimd::sqrt(blend(advantage_square, due, rate, sum / waiting));
+    // What is left when the offset cancels is rounding, and no signal.
+    const Doubles least = 1e-12 * xsimd::abs((*this)[offset]) + 1e-150;
+    set(advantage_gain, due, zero_unless(size > least, 1.0 / size));
+    set(advantage_sum, due, Doubles(0));
+    set(advantage_pending, due, Doubles(0));
+    return (*this)[advantage_gain];
+  }
+
+  /// What is not finite stays so, and marks its learner as diverged when it is applied.
+  static Doubles normalised(Doubles advantage, Doubles gain) {
+    return clip(advantage * gain, -most_advantage, most_advantage) + advantage * 0.0;
+  }
+};
+
+}  // namespace softpg::SOFTPG_TARGET
