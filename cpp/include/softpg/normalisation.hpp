@@ -40,12 +40,18 @@ struct TrackMoments {
 /// A step leaks the share 1 - discount of the future. The `level` is the mean reward over the mean
 /// leak, which is the value of an average state, and a step's surplus is reward - leak * level.
 /// `gap` is the distance from the first reward to the first that differed.
-#define SOFTPG_SCALE_ROWS(X)                                                                       \
-  X(placing)                                                                                       \
-  X(offset) X(scale) X(inverse_scale) X(barrier) X(steps) X(pending) X(surplus_sum) X(square_sum)  \
-      X(leak_sum) X(first_reward) X(gap) X(has_ended) X(has_gone_on) X(mean_reward) X(mean_leak)   \
-          X(level) X(slow_surplus) X(fast_surplus) X(slow_variance) X(fast_variance) X(advantages) \
-              X(advantage_pending) X(advantage_sum) X(advantage_square) X(advantage_gain)
+// clang-format off
+#define SOFTPG_SCALE_ROWS(X) \
+  X(placing) X(offset) X(scale) X(inverse_scale) \
+  X(barrier) X(steps) X(pending) X(surplus_sum) \
+  X(square_sum) X(leak_sum) X(first_reward) X(gap) \
+  X(has_ended) X(has_gone_on) X(mean_reward) X(mean_leak) \
+  X(level) X(variance) X(advantages) X(advantage_pending) \
+  X(advantage_sum) X(advantage_square) X(advantage_gain) X(surplus_usual) \
+  X(surplus_recent) X(surplus_brief) X(surplus_slow_noise) X(surplus_fast_noise) \
+  X(surplus_wander) X(reward_usual) X(reward_recent) X(reward_brief) \
+  X(reward_slow_noise) X(reward_fast_noise) X(reward_wander)
+// clang-format on
 
 /// What is known of a learner's rewards and advantages. It starts at 0, but for `placing`, and for
 /// the scale and its inverse, which start at 1. A value is offset + scale * the model's output.

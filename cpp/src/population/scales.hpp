@@ -15,10 +15,13 @@ struct ScalesOf {
   static constexpr double early = 32;  ///< Up to this count, every step is taken in at once.
   static constexpr double slow_rate = 3e-5;
   static constexpr double fast_rate = 3e-4;
+  static constexpr double brief_rate = 4e-3;
   static constexpr double optimism_steps = 2000;
   static constexpr double steady_barrier = 0.006;
   static constexpr double most_barrier = 0.4;
-  static constexpr double dead_zone = 0.045;  ///< Nearly 4 standard errors of the fast mean.
+  static constexpr double recent_parts =
+      12;  ///< Early on, the recent mean spans this part of a run.
+  static constexpr double standard_errors = 4;
   static constexpr double barrier_per_drop = 40;
   static constexpr double advantage_rate = 1e-4;
   static constexpr double most_advantage = 10;
@@ -75,35 +78,57 @@ struct ScalesOf {
     const Doubles share = 1.0 / count;
     const Doubles surplus = self[surplus_sum] * share;
     const Doubles leak = self[leak_sum] * share;
-    const Doubles earned = self.blend(mean_reward, due, slow, surplus + leak * self[level]);
+    const Doubles gained = surplus + leak * self[level];
+    const Doubles earned = self.blend(mean_reward, due, slow, gained);
     const Doubles leaked = self.blend(mean_leak, due, slow, leak);
-    self.set(level, due, zero_unless(leaked > Doubles(1e-9), earned / leaked));
-    // The first surplus is measured from no level at all, and would carry the rewards' offset.
     const Live leaks = leaked > Doubles(1e-9);
-    self.watch_for_drops(due, count, total, zero_unless(~(is_first & leaks), surplus),
-                         zero_unless(~(is_first & leaks), self[square_sum] * share));
+    self.set(level, due, zero_unless(leaks, earned / leaked));
+    // The first surplus is measured from no level at all, and would carry the rewards' offset.
+    const Live is_sound = ~(is_first & leaks);
+    self.watch_for_drops(due, count, total, zero_unless(is_sound, surplus), gained);
+    self.blend(variance, due, slow, zero_unless(is_sound, self[square_sum] * share));
     self.place_values(due, total);
     for (const Scales::Row row : {pending, surplus_sum, square_sum, leak_sum})
       self.set(row, due, Doubles(0));
   }
 
-  /// The barrier rises as far as the recent surplus falls below the usual one, past a dead zone.
-  void watch_for_drops(Live due, Doubles count, Doubles total, Doubles surplus,
-                       Doubles square) const {
+  /// Follows a signal by means at three speeds, in the six rows from `usual`. Returns how many
+  /// deviations the recent mean has newly fallen below the usual one, past what noise explains.
+  Doubles newly_fallen(Scales::Row usual, Live due, Live counts, Doubles count, Doubles total,
+                       Doubles x, double most_usual) const {
+    const auto row = [&](Scales::Row of_surplus) {
+      return static_cast<Scales::Row>(usual + (of_surplus - surplus_usual));
+    };
+    const auto of_block = [&](Doubles rate) { return xsimd::min(count * rate, Doubles(1)); };
     const Doubles slow = rate_of(count, total, slow_rate);
-    const Doubles fast = rate_of(count, total, fast_rate);
-    const Doubles usual = blend(slow_surplus, due, slow, surplus);
-    const Doubles recent = blend(fast_surplus, due, fast, surplus);
-    const Doubles variance = xsimd::max(square - usual * (2.0 * surplus - usual), Doubles(0));
-    const Doubles spread = xsimd::sqrt(xsimd::max(blend(slow_variance, due, slow, variance),
-                                                  blend(fast_variance, due, fast, variance)));
-    const Doubles rounding = 1e-7 * xsimd::abs(usual) + 1e-12 * xsimd::abs((*this)[mean_reward]);
-    const Doubles drop =
-        zero_unless(spread > rounding, xsimd::max(usual - recent - dead_zone * spread, Doubles(0)));
-    set(slow_surplus, due, usual - drop);
+    const Doubles fast = xsimd::max(recent_parts / total, Doubles(fast_rate));
+    const Doubles quick = xsimd::min(xsimd::max(4.0 * fast, Doubles(brief_rate)), Doubles(1));
+    const Doubles jump = zero_unless(total > count, x - (*this)[row(surplus_brief)]);
+    const Doubles recent = blend(row(surplus_recent), due, of_block(fast), x);
+    const Doubles apart = blend(row(surplus_brief), due, of_block(quick), x) - recent;
+    const Doubles noise =
+        xsimd::max(blend(row(surplus_slow_noise), due, slow, count * jump * jump),
+                   blend(row(surplus_fast_noise), due, of_block(fast), count * jump * jump));
+    // Rewards that come in runs, as a queue's do, make a mean wander more than their noise says.
+    const Doubles wander = blend(row(surplus_wander), due, slow, apart * apart) / quick;
+    const Doubles spread = xsimd::sqrt(xsimd::max(noise, wander));
+    const Doubles before = xsimd::min(blend(usual, due, slow, x), Doubles(most_usual));
+    const Doubles fall = before - recent - standard_errors * xsimd::sqrt(0.5 * fast) * spread;
+    const Live fell =
+        counts & (fall > Doubles(0)) & (spread > 1e-11 * xsimd::abs((*this)[mean_reward]));
+    set(usual, due & fell, before - fall);
+    return zero_unless(fell, fall / spread);
+  }
+
+  /// The barrier rises with a fall in the surplus or, while that is below 0, in the reward.
+  void watch_for_drops(Live due, Doubles count, Doubles total, Doubles surplus,
+                       Doubles reward) const {
+    const Doubles first = newly_fallen(surplus_usual, due, due, count, total, surplus, 0);
+    const Doubles second = newly_fallen(reward_usual, due, (*this)[surplus_recent] < Doubles(0),
+                                        count, total, reward, infinity<double>);
     const Doubles raised =
         xsimd::max((*this)[barrier] - steady_barrier, Doubles(0)) * (1.0 - count * fast_rate) +
-        zero_unless(drop > Doubles(0), barrier_per_drop * drop / spread);
+        barrier_per_drop * xsimd::max(first, second);
     set(barrier, due, steady_barrier + xsimd::min(raised, Doubles(most_barrier)));
   }
 
@@ -115,7 +140,7 @@ struct ScalesOf {
         (((*this)[has_ended] != Doubles(0)) & ((*this)[has_gone_on] != Doubles(0))) |
         (((*this)[gap] == Doubles(0)) & (total > Doubles(period)));
     const Doubles hope =
-        xsimd::sqrt((*this)[slow_variance]) * optimism_steps / ((optimism_steps + total) * leak);
+        xsimd::sqrt((*this)[variance]) * optimism_steps / ((optimism_steps + total) * leak);
     const Doubles base = select(keeps_zero, xsimd::max((*this)[level], Doubles(0)),
                                 zero_unless(leak > Doubles(1e-9), (*this)[level] + hope));
     const Doubles rest = (*this)[mean_reward] - leak * base;
@@ -123,7 +148,7 @@ struct ScalesOf {
     const Doubles fixed =
         select((*this)[gap] > Doubles(0), (*this)[gap], xsimd::abs((*this)[first_reward]));
     const Doubles moving =
-        xsimd::sqrt(((*this)[slow_variance] + rest * rest) / xsimd::max(leak, Doubles(1e-3)));
+        xsimd::sqrt(((*this)[variance] + rest * rest) / xsimd::max(leak, Doubles(1e-3)));
     const Doubles size = select((*this)[placing] == Doubles(Scales::moving_scale), moving, fixed);
     const Doubles unit =
         select((size > Doubles(1e-150)) & (size > 1e-13 * xsimd::abs(base)), size, fixed);

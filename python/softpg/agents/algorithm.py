@@ -46,15 +46,15 @@ class Algorithm(Agent):
             "MLP": (0.003, 0.01),
         },
         "normalized sgd": {
-            "Tabular": (0.1, 0.05),
-            "Tiles": (0.9, 0.7),
-            "Linear": (0.03, 0.01),
+            "Tabular": (0.2, 0.05),
+            "Tiles": (3.0, 0.5),
+            "Linear": (0.3, 0.1),
             "MLP": (0.003, 0.01),
         },
         "normalized adam": {
-            "Tabular": (0.01, 0.01),
+            "Tabular": (0.03, 0.01),
             "Tiles": (0.03, 0.3),
-            "Linear": (0.003, 0.01),
+            "Linear": (0.02, 0.02),
             "MLP": (0.0003, 0.001),
         },
         "adam": {
@@ -71,7 +71,7 @@ class Algorithm(Agent):
     """Define ``policy(self, learner, observation)`` to give other probabilities than the softmax."""
 
     if TYPE_CHECKING:
-        _programs = dict[bool, Program]()
+        _programs = dict[tuple[bool, bool], Program]()
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -131,7 +131,7 @@ class Algorithm(Agent):
             self._show_estimator()
         if self.policy is not None:
             population.policy = Policy(self, population)
-        if self.program(False).estimates:
+        if self.program().estimates:
             self._check_baseline()
         else:
             self._go_without_estimator(given)
@@ -209,17 +209,17 @@ class Algorithm(Agent):
         if self.escort is not None:
             raise ValueError('estimator "alt" and "guarded" are for a softmax, but escort is set')
 
-    def program(self, shared: bool) -> Program:
-        """The recording of ``update``, for one environment per learner or for ``shared`` copies."""
-        if shared not in self._programs:
-            self._programs[shared] = program = Program(self, self.population, shared)
+    def program(self, shared: bool = False, by_hand: bool = False) -> Program:
+        """The recording of ``update``: for ``shared`` copies or not, and for ``act`` or ``train``."""
+        if (key := (shared, by_hand)) not in self._programs:
+            self._programs[key] = program = Program(self, self.population, *key)
             is_ours = type(self).__module__.startswith("softpg.")
             if self.population.estimators.numbers or not is_ours:
-                _require_same(program, Program(self, self.population, shared))
-        return self._programs[shared]
+                _require_same(program, Program(self, self.population, *key))
+        return self._programs[key]
 
     def new_rollout(self, num_envs: int, by_hand: bool = False) -> RolloutState:
-        return RolloutState(self.program(num_envs != self.population.size), num_envs, by_hand)
+        return RolloutState(self.program(num_envs != self.population.size, by_hand), num_envs)
 
 
 def _require_same(first: Program, second: Program) -> None:

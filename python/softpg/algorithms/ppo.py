@@ -60,15 +60,15 @@ class PPO(Algorithm):
             "MLP": (0.03, 0.01),
         },
         "normalized sgd": {
-            "Tabular": (1.5, 0.007),
-            "Tiles": (30.0, 0.1),
-            "Linear": (1.0, 0.005),
+            "Tabular": (1.5, 0.02),
+            "Tiles": (45.0, 0.1),
+            "Linear": (4.0, 0.02),
             "MLP": (0.03, 0.01),
         },
         "normalized adam": {
-            "Tabular": (0.02, 0.02),
+            "Tabular": (0.03, 0.02),
             "Tiles": (0.03, 0.3),
-            "Linear": (0.005, 0.05),
+            "Linear": (0.02, 0.05),
             "MLP": (0.0005, 0.002),
         },
         "adam": {

@@ -45,15 +45,15 @@ class Reinforce(Algorithm):
             "MLP": (0.003, 0.01),
         },
         "normalized sgd": {
-            "Tabular": (0.1, 0.05),
+            "Tabular": (0.07, 0.05),
             "Tiles": (1.0, 0.1),
-            "Linear": (0.03, 0.01),
+            "Linear": (0.1, 0.03),
             "MLP": (0.003, 0.01),
         },
         "normalized adam": {
-            "Tabular": (0.03, 0.03),
-            "Tiles": (0.1, 0.3),
-            "Linear": (0.02, 0.1),
+            "Tabular": (0.02, 0.03),
+            "Tiles": (0.2, 0.3),
+            "Linear": (0.03, 0.1),
             "MLP": (0.002, 0.01),
         },
         "adam": {

@@ -93,7 +93,8 @@ def _named(
 
     # Where the kernel will not read the logits, a loop need not store them.
     reads_logits = "entropy_bonus" in bonuses or NAMES.index("guarded") in estimators.codes
-    inputs = [*map(step._node, ("logits" if reads_logits else "probs", "probs", "action"))]
+    probs = step._node("fresh_probs") or step._node("probs")
+    inputs = [step._node("logits") if reads_logits else probs, probs, step._node("action")]
     inputs += [advantage.node, weight, bonus_weight if bonuses else None]
     node = step._frame.add("estimate", inputs, bind, size=population.num_actions)
     return Value(step._graph, node)

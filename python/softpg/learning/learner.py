@@ -14,7 +14,7 @@ from softpg.estimators import NAMES
 from softpg.learning import gradients, loops
 from softpg.learning.calls import call, uniform
 from softpg.learning.population import Population
-from softpg.learning.steps import Observation, Step, Steps, check_innermost
+from softpg.learning.steps import DELAY_FIELDS, Observation, Step, Steps, check_innermost
 from softpg.learning.weights import WeightsHandle
 
 
@@ -65,7 +65,10 @@ class Learner(WeightsHandle):
         own = self._policy is not None
         probs = self.probs(step.observation) if own else self.softmax(logits, step.probs > 0)
         now = {"logits": logits, "probs": probs, "value": self._read(step.observation, 1)}
-        return Step(self._graph, step._frame, lambda x: now[x].node if x in now else step._node(x))
+        own_fields = {name: x.node for name, x in now.items()} | dict.fromkeys(DELAY_FIELDS)
+        return Step(
+            self._graph, step._frame, lambda x: own_fields[x] if x in own_fields else step._node(x)
+        )
 
     def estimator(self, step: Step, advantage: Any, *, weight: Any = None) -> Value:
         """The logit gradient g of the agent's estimator, with its bonuses and noise.
@@ -80,6 +83,8 @@ class Learner(WeightsHandle):
         )
         if self._population.scales is not None:
             advantage = self._population.scales.normalised(advantage)
+        if (relevance := step._node("relevance")) is not None:
+            advantage = advantage * Value(self._graph, relevance)
         return gradients.estimate(self, self._population, step, advantage, weight)
 
     def uses(self, estimator: str) -> Value:

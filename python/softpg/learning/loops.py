@@ -16,7 +16,7 @@ from softpg._engine.graph import Binding, Frame, Graph, Node, take
 from softpg._engine.trajectories import Columns, Trajectories, places
 from softpg._engine.values import Value, node_of, where
 from softpg.learning.scales import as_value_of
-from softpg.learning.steps import Fields, Step, Steps
+from softpg.learning.steps import DELAY_FIELDS, Fields, Step, Steps
 
 # An episode is cut once it is long and γ^t has faded, or once it is very long.
 LONG, FADED, VERY_LONG = 1000, 1e-4, 10_000
@@ -223,6 +223,8 @@ class Rollouts(Loop):
         goes_on.label = "goes_on"
 
         def with_goes_on(name: str) -> Node | None:
+            if name in DELAY_FIELDS:  # Rollouts pass between train and act, so both store the same.
+                return None
             return frame.keep(goes_on) if name == "goes_on" else fields(name)
 
         try:

@@ -69,6 +69,11 @@ def _bind_difference(
 class _Recording:
     """A learner, a step and a stand-in for the algorithm, on a new graph."""
 
+    corrects_delay = False
+    """Whether the weights may change between a decision and its outcome, and gradients allow for it.
+    Many late outcomes would otherwise push on long after the policy had moved, and overshoot.
+    """
+
     def __init__(self, algorithm: Configurable, population: Population, shared: bool) -> None:
         self.population = population
         self.graph = graph = Graph(_fused)
@@ -142,6 +147,13 @@ class _Recording:
                 return step.discount_so_far if weighted else as_value(graph, 1)
             case "reward":
                 return self._reward()
+            case "fresh_probs" | "relevance" if not self.corrects_delay:
+                return None
+            case "fresh_probs":
+                return self.learner.softmax(step.logits, step.probs > 0)
+            case "relevance":
+                ratio = self._value("fresh_probs")[step.action] / step.probs[step.action]
+                return apply("minimum", ratio, 1)
             case "is_first":
                 return self._is_first()
             case "next_action":
@@ -219,8 +231,12 @@ class Policy(_Recording):
 class Program(_Recording):
     """An algorithm's ``update``, for one sample per learner or for several that share one."""
 
-    def __init__(self, algorithm: Configurable, population: Population, shared: bool) -> None:
+    def __init__(
+        self, algorithm: Configurable, population: Population, shared: bool, by_hand: bool
+    ) -> None:
         super().__init__(algorithm, population, shared)
+        self.by_hand = by_hand
+        self.corrects_delay = by_hand and population.scales is not None and not population.policy
         if population.scales is not None:
             population.scales.track_rewards(self.graph, self.field("reward"))
         if self.algorithm.update(self.learner, self.step) is not None:

@@ -44,9 +44,9 @@ class RolloutState:
     most_episode_steps: float = math.inf
     """The length at which a recorder gives up on an episode, and stops its run."""
 
-    def __init__(self, program: Program, num_envs: int, by_hand: bool) -> None:
+    def __init__(self, program: Program, num_envs: int) -> None:
         """An environment overwrites the observations and the mask as it steps. A caller of ``act``
-        and ``observe``, who works ``by_hand``, leaves them, and fills ``final_mask`` at every step.
+        and ``observe``, for whom a program is ``by_hand``, leaves them, and fills ``final_mask`` at every step.
         """
         self.population = population = program.population
         self._program = program
@@ -69,7 +69,7 @@ class RolloutState:
         self._episodes = [loop for loop in program.loops if isinstance(loop, loops.Episodes)]
         self._weighted = program.reads("discount_so_far")
         self._ran_long, self._chosen = buffers.rows(2, num_envs, bool)
-        self._leaves = self._make_leaves(by_hand)
+        self._leaves = self._make_leaves(program.by_hand)
         self.episode_state = {name: self._leaves[table] for name, table in program.tables.items()}
         self.trajectories: list[Trajectories] = []
         """The steps of the episodes under way, for each loop that needs them."""

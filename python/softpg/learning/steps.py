@@ -16,6 +16,9 @@ from softpg.learning.scales import as_value_of
 Fields = Callable[[str], Node | None]
 """Finds a step's nodes by name. They are made only when they are asked for."""
 
+DELAY_FIELDS = ("fresh_probs", "relevance")
+"""The policy when the outcome came, and min(1, its probability of the action over the old one)."""
+
 
 class Observation:
     """What a learner saw. Hand it to the learner, or index a ``State`` with it."""

@@ -17,7 +17,7 @@ from softpg.models.moments import Moments
 from softpg.spaces import Layout
 
 _MOST_MASKED_BYTES = 2**32
-_REACH = 4.0
+_REACH = 7.5  # Deviations. Coarse tiles generalise well, and many tilings keep the detail.
 
 
 def _bits(cells: Array) -> float:

@@ -81,8 +81,8 @@ def plain_feature_map(layout: Layout, learners: int | None, shrinks: bool = Fals
 
 def _standardised(plain: FeatureMap, learners: int, is_real: Array, shrinks: bool) -> FeatureMap:
     """If it ``shrinks``, the features have a length of about 1 however many they are."""
-    span = len(is_real) ** -0.5 if shrinks else 1.0
-    moments = Moments(learners, is_real, span, _MOST_DEVIATIONS * span)
+    scale = plain.num_active**-0.5 if shrinks else 1.0
+    moments = Moments(learners, is_real, 1.0, _MOST_DEVIATIONS)
 
     def encoder(found: Features, observations: Array) -> Kernel:
         numbers = found.room_for_numbers(moments.size)
@@ -92,7 +92,7 @@ def _standardised(plain: FeatureMap, learners: int, is_real: Array, shrinks: boo
             moments.standardiser(found.batch, numbers, found.values[:-1]),
         )
 
-    return dataclasses.replace(plain, encoder=encoder, moments=moments)
+    return dataclasses.replace(plain, encoder=encoder, scale=scale, moments=moments)
 
 
 def _custom_feature_map(layout: Layout, features: Callable[[Any], ArrayLike]) -> FeatureMap:

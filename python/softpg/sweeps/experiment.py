@@ -184,7 +184,7 @@ class Experiment:
         weights = agent.population.weights
         group.dense_bytes = weights.reads_all_weights * weights.state()["weights"][0].nbytes
         features = getattr(agent.model, "features", None)
-        group.calls_user_code = agent.program(False).calls_python or features is not None
+        group.calls_user_code = agent.program().calls_python or features is not None
         group.episode_bytes = rollout.bytes_for(min(group.recipe.time_limit, 1000))
         return group
 
