@@ -29,7 +29,7 @@ Networks networks_of(const Buffers& in, const Batch& batch) {
           values,
           in.has("rows") ? in.rows<const std::int32_t>("rows", values.count)
                          : Rows<const std::int32_t>{},
-          in.block<std::int64_t>("versions", {batch.learners, 2}),
+          in.block<std::int64_t>("versions", {2, batch.learners}),
           forward_cache(in, batch, actor.units + critic.units + 2 * values.count)};
 }
 

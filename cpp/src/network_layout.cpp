@@ -17,12 +17,11 @@ Network network_from(Size start, Size inputs, const Size* hidden, Size layers, S
   network.start = start;
   Size width = 0;
   for (Size i = 0; i < network.depth; ++i) {
-    const Size units = network.is_linear ? outputs : hidden[i];
-    width = padded_units(units);
+    width = padded_units(network.is_linear ? outputs : hidden[i]);
     network.layers[i] = {inputs, width, start, network.units};
     start += (inputs + 1) * width;
     network.units += width;
-    inputs = units;
+    inputs = width;
   }
   const Size biases = network.is_linear ? 0 : padded_units(outputs);
   network.output_matrix = start;

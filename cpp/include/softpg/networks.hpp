@@ -1,9 +1,10 @@
 // Jobs for networks in float32. Each learner has one flat array: its actor, then its critic.
 //
-// Let pad(n) be n rounded up to a multiple of 16. A network is, in order:
-//   each hidden layer   a matrix [inputs, pad(units)], then pad(units) biases;
-//   the output layer    a matrix [outputs, pad(inputs)], then pad(outputs) biases.
-// With no hidden layer, the output layer is laid out like a hidden one. Padding is 0 and stays so.
+// Hidden layers are padded to a multiple of 16 units. The weights of the extra ones are 0, and stay
+// so. A network is, in order:
+//   each hidden layer   a matrix [inputs, units], then its biases;
+//   the output layer    a matrix [outputs, inputs], then its biases, padded to a multiple of 16.
+// With no hidden layer, the output layer is laid out like a hidden one.
 //
 // For one sample, `run` a job whose batch is {1, nullptr, nullptr, 1} and whose rows have stride 1.
 #pragma once
@@ -60,7 +61,7 @@ struct Networks {
   float* weights = nullptr;       ///< [learners, length]. Aligning it to 64 bytes is faster.
   Rows<const double> values;      ///< The active inputs.
   Rows<const std::int32_t> rows;  ///< Which inputs those are. Null: all, in order.
-  /// [learners, 2]: positive numbers that differ modulo `learners` from learner to learner. Whoever
+  /// [2, learners]: positive numbers that differ modulo `learners` from learner to learner. Whoever
   /// changes a network adds `learners` to its number. It may be null if there is no cache.
   std::int64_t* versions = nullptr;
   ForwardCache cache;

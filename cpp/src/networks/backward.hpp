@@ -16,109 +16,77 @@ class Backward {
         room_(room),
         slope_(activation == Activation::tanh ? Finish::tanh_slope : Finish::relu_slope),
         errors_(room * (net_.units + net_.outputs)),
-        transposes_(room > 1 ? transposed_before(net_.depth) : 0) {}
+        transposes_(room > 0 && tile.weight_stride() == 0 ? transposed_before(net_.depth) : 0) {}
 
-  /// Takes the directions of `count` samples from `first` on, times a factor.
-  void aim(const Rows<const double>& given, Size first, Size count, double factor) const {
+  /// Takes the directions of `count` samples from `first` on, times any factors.
+  void aim(const Rows<const double>& given, Size first, Size count, const double* factors) const {
     for (Size output = 0; output < net_.outputs; ++output) {
+      const double* from = given[output] + first;
+      float* to = directions(output);
       for (Size i = 0; i < count; ++i)
-        directions(output)[i] = static_cast<float>(factor * given[output][first + i]);
+        to[i] = static_cast<float>(factors ? factors[i] * from[i] : from[i]);
     }
   }
 
-  /// The errors of one sample.
-  void find_errors(const float* weights, Size sample) const {
-    const Size last = net_.depth - 1;
-    net_.is_linear ? copy_directions(1) : multiply_row(from_outputs(weights, sample), 0, in_order);
-    for (Size depth = last; depth > 0; --depth) {
-      const Layer layer = net_.layers[depth];
-      const Layer below = net_.layers[depth - 1];
-      const float* signals = tile_.signals(part_, below, sample);
-      for (Size row = 0; row < below.width; row += float_lanes) {
-        const Floats sums = row_products(weights + layer.start, layer, row, errors(layer));
-        with_finish(slope_, [&](auto finish) {
-          finish(sums, signals + row).store_unaligned(errors(below) + row);
-        });
-      }
-    }
+  /// Prepares for a learner with this many samples. For more than a few, it pays to transpose.
+  void prepare(const float* weights, Size samples) {
+    is_transposed_ = samples > 4;
+    for (Size depth = 1; is_transposed_ && depth < net_.depth; ++depth)
+      transpose(weights, net_.layers[depth], transposes_.data() + transposed_before(depth));
   }
 
-  /// Whether no product of an error and a signal of that sample could overflow.
-  bool is_moderate(Size sample) const {
-    constexpr float limit = 0x1p40F;
-    Floats total(0);
+  void find_errors(const Run& run) const {
+    net_.is_linear ? copy_directions(run.count) : multiply(from_outputs(run), run.count);
+    for (Size depth = net_.depth - 1; depth > 0; --depth)
+      is_transposed_ ? multiply(from_above(depth, run), run.count) : pass_back(depth, run);
+  }
+
+  /// Whether the gradients of some of a run's samples could all be squared without overflow.
+  bool is_moderate(const Run& run, Size index, Size count) const {
+    using Words = Vector<std::uint32_t>;
+    Words largest(0);  // As integers, NaN is the largest.
+    const auto look = [&](const float* numbers, Size size) {
+      each_vector<float>(0, size, [&](auto lanes) {
+        largest = xsimd::max(largest, xsimd::bitwise_cast<std::uint32_t>(lanes.load(numbers)) << 1);
+      });
+    };
     for (Size depth = 0; depth < net_.depth; ++depth) {
       const Layer& layer = net_.layers[depth];
-      const float* signals = tile_.signals(part_, layer, sample);
-      for (Size i = 0; i < layer.width; i += float_lanes)
-        total += xsimd::abs(floats_at(signals + i)) + xsimd::abs(floats_at(errors(layer) + i));
+      look(errors(layer) + index * layer.width, count * layer.width);
+      look(tile_.signals(part_, layer, run.first + index), count * layer.width);
     }
-    float rest = 0;
-    const Strided inputs = tile_.inputs(part_, 0, sample);
-    for (Size k = 0; k < tile_.active_inputs(); ++k)
-      rest += __builtin_fabsf(inputs.data[k * inputs.column]);
-    for (Size output = 0; output < net_.outputs; ++output)
-      rest += __builtin_fabsf(*directions(output));
-    return xsimd::all(total + rest < Floats(limit));
+    const Strided inputs = tile_.inputs(part_, 0, run.first + index);
+    for (Size k = 0; k < tile_.active_inputs(); ++k) look(inputs.data + k * inputs.column, count);
+    for (Size output = 0; output < net_.outputs; ++output) look(directions(output) + index, count);
+    return xsimd::all(largest < Words(std::bit_cast<std::uint32_t>(0x1p31F) << 1));
   }
 
-  /// Adds that sample's gradient to an array like a learner's weights.
-  void add_gradient(float* to, Size sample) const {
-    for (Size depth = 0; depth < net_.depth; ++depth) add_layer(to, depth, sample, 0);
+  /// Adds the gradients of some of a run's samples to arrays like a learner's weights: the first
+  /// at `to`, and each next one `stride` further on.
+  [[gnu::noinline, gnu::flatten]] void add_each(float* to, Size stride, const Run& run, Size index,
+                                                Size count) const {
+    for (Size depth = 0; depth < net_.depth; ++depth)
+      add_layer_each(to, stride, depth, run.first + index, index, count);
     if (net_.is_linear) return;
-    const Layer last = net_.layers[net_.depth - 1];
-    add_outer(to + net_.output_matrix, {directions(0), 0, room_}, net_.outputs,
-              tile_.signals(part_, last, sample), last.width, in_order, nullptr);
-    for (Size output = 0; output < net_.outputs; ++output)
-      to[net_.output_biases + output] += *directions(output);
-  }
-
-  /// Prepares for `add_gradients`.
-  void transpose(const float* weights) const {
-    for (Size depth = 1; depth < net_.depth; ++depth) {
-      const Layer layer = net_.layers[depth];
-      const Size stride = net_.layers[depth - 1].width;
-      float* to = transposes_.data() + transposed_before(depth);
-      for (Size row = 0; row < stride; row += float_lanes) {
-        for (Size column = 0; column < layer.width; column += float_lanes) {
-          Floats square[float_lanes];
-          unrolled<float_lanes>([&](auto i) {
-            const Size place = layer.start + (row + i) * layer.width + column;
-            square[i] = row + i < layer.inputs ? floats_at(weights + place) : Floats(0);
-          });
-          transpose_square<float>(square);
-          unrolled<float_lanes>(
-              [&](auto i) { square[i].store_unaligned(to + (column + i) * stride + row); });
-        }
-      }
+    const Layer& last = net_.layers[net_.depth - 1];
+    const Outer outer{{directions(0) + index, 1, room_},
+                      tile_.signals(part_, last, run.first + index),
+                      to + net_.output_matrix,
+                      stride,
+                      nullptr};
+    add_outer(outer, count, net_.outputs, last.width, [](Size, Size k) { return k; });
+    for (Size output = 0; output < net_.outputs; ++output) {
+      const float* from = directions(output) + index;
+      float* bias = to + net_.output_biases + output;
+      for (Size i = 0; i < count; ++i) bias[i * stride] += from[i];
     }
   }
 
-  /// Adds the gradients of a run of samples.
-  void add_gradients(float* to, const float* weights, const Run& run) const {
-    if (net_.is_linear) {
-      copy_directions(run.count);
-    } else {
-      multiply(from_outputs(weights, run.first), run.count);
-      add_outputs(to, run);
-    }
-    for (Size depth = net_.depth - 1; depth > 0; --depth) {
-      const Layer& layer = net_.layers[depth];
-      const Layer& below = net_.layers[depth - 1];
-      add_layers(to, depth, run);
-      multiply({{errors(layer), layer.width, 1},
-                transposes_.data() + transposed_before(depth),
-                layer.width,
-                below.width,
-                nullptr,
-                0,
-                errors(below),
-                slope_,
-                tile_.signals(part_, below, run.first)},
-               run.count);
-    }
-    if (!tile_.is_sparse()) return add_layers(to, 0, run);
-    for (Size i = 0; i < run.count; ++i) add_layer(to, 0, run.first + i, i);
+  /// Adds the sum of a run's gradients to one such array.
+  [[gnu::noinline, gnu::flatten]] void add_sum(float* to, const Run& run) const {
+    tile_.is_sparse() ? add_layer_each(to, 0, 0, run.first, 0, run.count) : add_layer(to, 0, run);
+    for (Size depth = 1; depth < net_.depth; ++depth) add_layer(to, depth, run);
+    if (!net_.is_linear) add_outputs(to, run);
   }
 
  private:
@@ -127,22 +95,63 @@ class Backward {
 
   Size transposed_before(Size depth) const {
     Size size = 0;
-    for (Size i = 1; i < depth; ++i) size += net_.layers[i].width * net_.layers[i - 1].width;
+    for (Size i = 1; i < depth; ++i) size += net_.layers[i].inputs * net_.layers[i].width;
     return size;
   }
 
-  /// The product that gives the last hidden layer's errors.
-  Product from_outputs(const float* weights, Size sample) const {
-    const Layer& last = net_.layers[net_.depth - 1];
-    return {{directions(0), 1, room_},
-            weights + net_.output_matrix,
-            net_.outputs,
-            last.width,
-            nullptr,
-            0,
-            errors(last),
-            slope_,
-            tile_.signals(part_, last, sample)};
+  [[gnu::noinline, gnu::flatten]] static void transpose(const float* weights, const Layer layer,
+                                                        float* to) {
+    for (Size row = 0; row < layer.inputs; row += float_lanes) {
+      for (Size column = 0; column < layer.width; column += float_lanes) {
+        const float* from = weights + layer.start + row * layer.width + column;
+        Floats square[float_lanes];
+        unrolled<float_lanes>([&](auto i) { square[i] = floats_at(from + i * layer.width); });
+        transpose_square<float>(square);
+        unrolled<float_lanes>(
+            [&](auto i) { square[i].store_unaligned(to + (column + i) * layer.inputs + row); });
+      }
+    }
+  }
+
+  /// The product that gives a layer's errors, from those above it and the weights between.
+  Product errors_product(Size depth, const Run& run, Strided above, const float* weights,
+                         Size terms) const {
+    const Layer& layer = net_.layers[depth];
+    const float* signals = tile_.signals(part_, layer, run.first);
+    const Size stride = tile_.weight_stride();
+    return {above, weights, stride, terms, layer.width, nullptr, 0, errors(layer), slope_, signals};
+  }
+
+  Product from_outputs(const Run& run) const {
+    const float* matrix = tile_.weights(run.learner) + net_.output_matrix;
+    return errors_product(net_.depth - 1, run, {directions(0), 1, room_}, matrix, net_.outputs);
+  }
+
+  Product from_above(Size depth, const Run& run) const {
+    const Layer& layer = net_.layers[depth];
+    const float* matrix = transposes_.data() + transposed_before(depth);
+    return errors_product(depth - 1, run, {errors(layer), layer.width, 1}, matrix, layer.width);
+  }
+
+  /// The same without a transpose.
+  [[gnu::noinline, gnu::flatten]] void pass_back(Size depth, const Run run) const {
+    const Layer layer = net_.layers[depth];
+    const float* matrix = tile_.weights(run.learner) + layer.start;
+    const float* above = errors(layer);
+    const float* signals = tile_.signals(part_, net_.layers[depth - 1], run.first);
+    float* out = errors(net_.layers[depth - 1]);
+    with_width(layer.width, [=, slope = slope_, stride = tile_.weight_stride()](auto width) {
+      for (Size i = 0; i < run.count; ++i) {
+        for (Size row = 0; row < layer.inputs; row += float_lanes) {
+          const Floats sums = dot_products<float_lanes>(matrix + i * stride + row * width,
+                                                        above + i * width, 0, width);
+          const Size place = i * layer.inputs + row;
+          with_finish(slope, [&](auto finish) {
+            finish(sums, signals + place).store_unaligned(out + place);
+          });
+        }
+      }
+    });
   }
 
   void copy_directions(Size count) const {
@@ -153,63 +162,34 @@ class Backward {
     }
   }
 
-  /// The dot products of a vector with a matrix's rows from `first` on, one in each lane.
-  static Floats row_products(const float* matrix, const Layer& layer, Size first, const float* x) {
-    Floats sums[float_lanes];
-    const auto find = [&](auto has_row) {
-      unrolled<float_lanes>([&](auto i) { sums[i] = Floats(0); });
-      for (Size column = 0; column < layer.width; column += float_lanes) {
-        const Floats factor = floats_at(x + column);
-        unrolled<float_lanes>([&](auto i) {
-          const Size place = (first + i) * layer.width + column;
-          if (has_row(first + i)) sums[i] = fma(floats_at(matrix + place), factor, sums[i]);
-        });
-      }
-    };
-    first + float_lanes <= layer.inputs ? find([](Size) { return true; })
-                                        : find([&](Size row) { return row < layer.inputs; });
-    return lane_sums(sums);
-  }
-
-  /// Row row_of(k) of a matrix gains x[k] * y, and any biases gain y.
-  template <class RowOf>
-  static void add_outer(float* matrix, Strided x, Size terms, const float* y, Size columns,
-                        RowOf row_of, float* biases) {
-    each_panel<4>(columns, [=](auto vectors, Size column) {
-      Floats own[vectors];
-      unrolled<vectors>([&](auto j) { own[j] = floats_at(y + column + j * float_lanes); });
-      const auto add = [&](float* row, Floats factor) {
-        unrolled<vectors>([&](auto j) {
-          float* place = row + column + j * float_lanes;
-          fma(factor, own[j], floats_at(place)).store_unaligned(place);
-        });
-      };
-      for (Size k = 0; k < terms; ++k)
-        add(matrix + row_of(k) * columns, Floats(x.data[k * x.column]));
-      if (biases) add(biases, Floats(1));
+  /// For samples from `sample` on, whose errors are those from `index` on.
+  void add_layer_each(float* to, Size stride, Size depth, Size sample, Size index,
+                      Size count) const {
+    const Layer layer = net_.layers[depth];
+    float* matrix = to + layer.start;
+    const Outer outer{tile_.inputs(part_, depth, sample), errors(layer) + index * layer.width,
+                      matrix, stride, matrix + layer.inputs * layer.width};
+    if (depth == 0 && tile_.is_sparse()) {
+      return add_outer(outer, count, tile_.active_inputs(), layer.width,
+                       [&](Size i, Size k) { return tile_.input_index(sample + i, k); });
+    }
+    const auto dense = [](Size, Size k) { return k; };
+    if (depth == 0 || layer.inputs != layer.width)
+      return add_outer(outer, count, layer.inputs, layer.width, dense);
+    with_width(layer.width, [&](auto width) {
+      Outer square = outer;
+      square.x.column = 1;
+      add_outer(square, count, width, width, dense);
     });
   }
 
-  /// Adds one layer's gradient for a sample whose errors are the `index`-th.
-  void add_layer(float* to, Size depth, Size sample, Size index) const {
-    const Layer layer = net_.layers[depth];
-    const auto add = [&](Size terms, auto row_of) {
-      float* matrix = to + layer.start;
-      add_outer(matrix, tile_.inputs(part_, depth, sample), terms,
-                errors(layer) + index * layer.width, layer.width, row_of,
-                matrix + layer.inputs * layer.width);
-    };
-    if (depth > 0 || !tile_.is_sparse()) return add(layer.inputs, in_order);
-    add(tile_.active_inputs(), [&](Size k) { return tile_.input_index(sample, k); });
-  }
-
-  void add_layers(float* to, Size depth, const Run& run) const {
+  void add_layer(float* to, Size depth, const Run& run) const {
     const Layer layer = net_.layers[depth];
     const Strided in = tile_.inputs(part_, depth, run.first);
     const Strided turned{in.data, in.column, in.row};
     const float* own = errors(layer);
     float* matrix = to + layer.start;
-    multiply({turned, own, run.count, layer.width, matrix, layer.width, matrix}, layer.inputs);
+    multiply({turned, own, 0, run.count, layer.width, matrix, layer.width, matrix}, layer.inputs);
     float* biases = matrix + layer.inputs * layer.width;
     for (Size column = 0; column < layer.width; column += float_lanes) {
       Floats sum = floats_at(biases + column);
@@ -220,15 +200,14 @@ class Backward {
 
   void add_outputs(float* to, const Run& run) const {
     const Layer& last = net_.layers[net_.depth - 1];
+    const Strided all{directions(0), room_, 1};
     const float* signals = tile_.signals(part_, last, run.first);
     float* matrix = to + net_.output_matrix;
-    multiply(
-        {{directions(0), room_, 1}, signals, run.count, last.width, matrix, last.width, matrix},
-        net_.outputs);
+    multiply({all, signals, 0, run.count, last.width, matrix, last.width, matrix}, net_.outputs);
     for (Size output = 0; output < net_.outputs; ++output) {
       Floats sum(0);
       each_vector<float>(0, run.count, [&](auto lanes) { sum += lanes.load(directions(output)); });
-      to[net_.output_biases + output] += xsimd::reduce_add(sum);
+      to[net_.output_biases + output] += lane_sum(sum).get(0);
     }
   }
 
@@ -237,6 +216,7 @@ class Backward {
   Size part_;
   Size room_;
   Finish slope_;
+  bool is_transposed_ = false;
   Scratch<float> errors_;  ///< And after them the directions, as [outputs, room].
   Scratch<float> transposes_;
 };

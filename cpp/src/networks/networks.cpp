@@ -42,31 +42,29 @@ class Stepper {
 
   /// Returns 1 if some learner diverged.
   [[gnu::noinline]] Size step(Size begin, Size end) {
-    while (begin < end) {
-      Size next = end_of_learner(begin, end);
-      if (next - begin > 1) {
-        step_on_many(begin, next);
+    for (Size next = begin; begin < end; begin = next) {
+      if (const std::int32_t* learners = job_.batch.learner_index) {
+        while (next < end && learners[next] == learners[begin]) ++next;
+        step_learner(begin, next);
       } else {
-        const Size most = smaller(end, begin + tile_samples);
-        while (next < most && end_of_learner(next, smaller(end, next + 2)) == next + 1) ++next;
-        step_each_on_one(begin, next);
+        step_tile(begin, next = smaller(end, begin + tile_samples));
       }
-      begin = next;
     }
     return broken_;
   }
 
  private:
-  Backward backward_for(Size part) const {
-    const Size room = job_.batch.learner_index ? smaller(job_.batch.samples, tile_samples) : 1;
-    return {tile_, part, job_.networks.architecture.activation,
-            job_.directions[part].data ? room : 0};
+  /// Learners with a sample each go through the backward pass a few at a time: enough for their
+  /// work to overlap, but no more than keeps their weights in the first-level cache.
+  Size at_once() const {
+    if (job_.batch.learner_index) return tile_samples;
+    const Size length = tile_.network(1).end;
+    return length < 1024 ? 8 : length < 4096 ? 4 : 1;
   }
 
-  Size end_of_learner(Size sample, Size end) const {
-    const Size learner = learner_of(job_.batch, sample);
-    while (sample < end && learner_of(job_.batch, sample) == learner) ++sample;
-    return sample;
+  Backward backward_for(Size part) const {
+    const Size room = job_.directions[part].data ? smaller(job_.batch.samples, at_once()) : 0;
+    return {tile_, part, job_.networks.architecture.activation, room};
   }
 
   template <class Body>
@@ -81,42 +79,68 @@ class Stepper {
     });
   }
 
-  [[gnu::noinline, gnu::flatten]] void step_on_many(Size begin, Size end) {
-    const Size learner = learner_of(job_.batch, begin);
+  void step_learner(Size begin, Size end) {
+    const Size learner = job_.batch.learner_index[begin];
     if (job_.diverged[learner]) return;
-    const float* weights = tile_.weights(learner);
-    each_part([&](Size part) { backward_[part].transpose(weights); });
+    each_part([&](Size part) { backward_[part].prepare(tile_.weights(learner), end - begin); });
     bool is_due = false;
     for (; begin < end; begin += tile_samples) {
       load(begin, smaller(end, begin + tile_samples));
       for (const Run& run : tile_) {
         is_due = true;
         each_part([&](Size part) {
-          backward_[part].aim(job_.directions[part], begin + run.first, run.count, 1);
-          backward_[part].add_gradients(gradient(), weights, run);
+          backward_[part].aim(job_.directions[part], begin + run.first, run.count, nullptr);
+          backward_[part].find_errors(run);
+          backward_[part].add_sum(gradient(), run);
         });
       }
     }
-    if (is_due) follow_gradient(learner, job_.means == nullptr);
+    if (is_due) follow_gradient(learner, false);
+  }
+
+  void step_tile(Size begin, Size end) {
+    load(begin, end);
+    const Size most = at_once();
+    for (const Run& run : tile_) {
+      for (Size i = 0; i < run.count; i += most)
+        step_each({run.first + i, smaller(most, run.count - i), run.learner + i});
+    }
   }
 
   /// A plain step that cannot overflow goes straight into the weights.
-  [[gnu::noinline, gnu::flatten]] void step_each_on_one(Size begin, Size end) {
-    load(begin, end);
-    for (const Run& run : tile_) {
-      if (job_.diverged[run.learner]) continue;
-      float* weights = tile_.weights(run.learner);
-      bool is_direct = job_.means == nullptr;
-      each_part([&](Size part) {
-        const double rate = job_.means ? 1 : job_.rates[part][run.learner];
-        backward_[part].aim(job_.directions[part], begin + run.first, 1, rate);
-        backward_[part].find_errors(weights, run.first);
-        is_direct = is_direct && backward_[part].is_moderate(run.first);
-      });
-      float* to = is_direct ? weights : gradient();
-      each_part([&](Size part) { backward_[part].add_gradient(to, run.first); });
-      is_direct ? note_change(run.learner) : follow_gradient(run.learner, false);
+  void step_each(const Run& run) {
+    each_part([&](Size part) {
+      const double* rates = job_.means ? nullptr : job_.rates[part] + run.learner;
+      backward_[part].aim(job_.directions[part], run.learner, run.count, rates);
+      backward_[part].find_errors(run);
+    });
+    const bool all_sound = is_sound(run, 0, run.count);
+    if (all_sound && !job_.means) return step_directly(run, 0, run.count);
+    for (Size i = 0; i < run.count; ++i) {
+      if (job_.diverged[run.learner + i]) continue;
+      const bool sound = all_sound || is_sound(run, i, 1);
+      if (sound && !job_.means) {
+        step_directly(run, i, 1);
+      } else {
+        each_part([&](Size part) { backward_[part].add_each(gradient(), 0, run, i, 1); });
+        follow_gradient(run.learner + i, sound);
+      }
     }
+  }
+
+  [[gnu::noinline, gnu::flatten]] bool is_sound(const Run& run, Size index, Size count) const {
+    bool sound = true;
+    for (Size i = index; i < index + count; ++i) sound &= !job_.diverged[run.learner + i];
+    each_part([&](Size part) { sound &= backward_[part].is_moderate(run, index, count); });
+    return sound;
+  }
+
+  void step_directly(const Run& run, Size index, Size count) const {
+    float* weights = tile_.weights(run.learner + index);
+    each_part([&](Size part) {
+      backward_[part].add_each(weights, tile_.weight_stride(), run, index, count);
+    });
+    note_change(run.learner + index, count);
   }
 
   /// It is 0 until a learner adds to it, and again once that learner has followed it.
@@ -131,9 +155,11 @@ class Stepper {
     std::memset(gradient_.data() + start, 0, sizeof(float) * count);
   }
 
-  void note_change(Size learner) const {
-    if (std::int64_t* versions = job_.networks.versions)
-      each_part([&](Size part) { versions[2 * learner + part] += job_.batch.learners; });
+  void note_change(Size first, Size count) const {
+    if (job_.networks.versions == nullptr) return;
+    each_part([=, all = job_.networks.versions, learners = job_.batch.learners](Size part) {
+      for (Size i = first; i < first + count; ++i) all[part * learners + i] += learners;
+    });
   }
 
   /// Calls body(place, gradient) on each vector of a network.
@@ -145,33 +171,43 @@ class Stepper {
       body(i, floats_at(gradient + i));
   }
 
-  /// A plain step `needs_rate` unless its gradient includes it.
-  [[gnu::noinline, gnu::flatten]] void follow_gradient(Size learner, bool needs_rate) {
-    float* weights = tile_.weights(learner);
-    const auto rate = [&](Size part) {
-      return Floats(needs_rate || job_.means ? static_cast<float>(job_.rates[part][learner]) : 1);
-    };
+  /// A single sample's plain step has had its rate in its direction.
+  float rate_of(Size part, Size learner) const {
+    return job_.means || job_.batch.learner_index ? static_cast<float>(job_.rates[part][learner])
+                                                  : 1;
+  }
+
+  bool can_follow(Size learner, bool is_moderate) const {
+    const float* weights = tile_.weights(learner);
     Flags<float> sound(true);
-    each_part([&](Size part) {
-      const Floats factor = rate(part);
-      sound = sound & is_finite(factor);
-      each_gradient(part, [&, adam = job_.means != nullptr](Size i, Floats g) {
-        sound = sound & is_finite(adam ? g * g : fma(factor, g, floats_at(weights + i)));
+    each_part([&, adam = job_.means != nullptr](Size part) {
+      const Floats rate(rate_of(part, learner));
+      sound = sound & is_finite(rate);
+      if (is_moderate) return;
+      each_gradient(part, [&](Size i, Floats g) {
+        sound = sound & is_finite(adam ? g * g : fma(rate, g, floats_at(weights + i)));
       });
     });
-    if (!xsimd::all(sound)) {
+    return xsimd::all(sound);
+  }
+
+  [[gnu::noinline, gnu::flatten]] void follow_gradient(Size learner, bool is_moderate) {
+    if (!can_follow(learner, is_moderate)) {
       job_.diverged[learner] = true;
       broken_ = 1;
       return clear_gradient();
     }
-    each_part([&](Size part) {
-      if (job_.means) return adam_step(part, learner);
-      each_gradient(part, [weights, factor = rate(part), to = gradient_.data()](Size i, Floats g) {
-        fma(factor, g, floats_at(weights + i)).store_unaligned(weights + i);
-        Floats(0).store_unaligned(to + i);
-      });
+    each_part(
+        [&](Size part) { job_.means ? adam_step(part, learner) : plain_step(part, learner); });
+    note_change(learner, 1);
+  }
+
+  void plain_step(Size part, Size learner) const {
+    each_gradient(part, [weights = tile_.weights(learner), rate = Floats(rate_of(part, learner)),
+                         to = gradient_.data()](Size i, Floats g) {
+      fma(rate, g, floats_at(weights + i)).store_unaligned(weights + i);
+      Floats(0).store_unaligned(to + i);
     });
-    note_change(learner);
   }
 
   /// Kingma and Ba's Adam with their constants.

@@ -29,7 +29,7 @@ enum class Finish { none, relu, tanh, relu_slope, tanh_slope };
 /// Calls body(function), where function(sum, signal) finishes a sum. `signal` points to the
 /// activation's own output, which only a slope reads.
 template <class Body>
-[[gnu::always_inline]] inline void with_finish(Finish finish, Body body) {
+void with_finish(Finish finish, Body body) {
   const Floats zero(0);
   if (finish == Finish::tanh) {
     body([](Floats x, const float*) { return fast_tanh(x); });
@@ -57,6 +57,7 @@ struct Strided {
 struct Product {
   Strided a;
   const float* b;  ///< [terms, columns]
+  Size b_stride;   ///< If not 0, each row has a `b` of its own, this far from the last.
   Size terms;
   Size columns;        ///< A multiple of 16.
   const float* first;  ///< Null for 0.
@@ -66,23 +67,28 @@ struct Product {
   const float* signals = out;  ///< Like `out`.
 };
 
+/// Calls body(width), with the widths of small layers as constants.
+template <class Body>
+void with_width(Size width, Body body) {
+  with_count<16, 32>(width, [&](auto known) { return body(known), 0; });
+}
+
 /// Calls body(vectors, column) on panels that cover the columns, the widest first.
 template <Size most, class Body>
-[[gnu::always_inline]] inline void each_panel(Size columns, Body body, Size column = 0) {
+void each_panel(Size columns, Body body, Size column = 0) {
   for (; column + most * float_lanes <= columns; column += most * float_lanes)
     body(std::integral_constant<Size, most>{}, column);
   if constexpr (most * float_lanes > Network::padding) each_panel<most / 2>(columns, body, column);
 }
 
 /// The block of `height` rows from `row`. Those past `last` repeat it. Term k uses b's row_of(k).
-template <Size height, Size vectors, class RowOf>
-[[gnu::always_inline]] inline void multiply_block(const Product& p, Size row, Size last,
-                                                  Size column, RowOf row_of) {
+template <Size height, Size vectors, bool shares_b, class RowOf>
+void multiply_block(const Product& p, Size row, Size last, Size column, RowOf row_of) {
   Floats sums[height][vectors];
-  const float* a[height];
-  const auto row_at = [=](Size i) { return i == 0 ? row : smaller(row + i, last); };
+  const auto row_at = [=](Size i) {
+    return i == 0 || !shares_b ? row + i : smaller(row + i, last);
+  };
   unrolled<height>([&](auto i) {
-    a[i] = p.a.data + row_at(i) * p.a.row;
     unrolled<vectors>([&](auto j) {
       const Size place = row_at(i) * p.first_stride + column + j * float_lanes;
       sums[i][j] = p.first ? floats_at(p.first + place) : Floats(0);
@@ -91,9 +97,12 @@ template <Size height, Size vectors, class RowOf>
   for (Size k = 0; k < p.terms; ++k) {
     const float* from = p.b + row_of(k) * p.columns + column;
     Floats b[vectors];
-    unrolled<vectors>([&](auto j) { b[j] = floats_at(from + j * float_lanes); });
     unrolled<height>([&](auto i) {
-      const Floats factor(a[i][k * p.a.column]);
+      if constexpr (i == 0 || !shares_b) {
+        const float* own = shares_b ? from : from + row_at(i) * p.b_stride;
+        unrolled<vectors>([&](auto j) { b[j] = floats_at(own + j * float_lanes); });
+      }
+      const Floats factor(p.a.data[row_at(i) * p.a.row + k * p.a.column]);
       unrolled<vectors>([&](auto j) { sums[i][j] = fma(factor, b[j], sums[i][j]); });
     });
   }
@@ -109,31 +118,63 @@ template <Size height, Size vectors, class RowOf>
 
 constexpr auto in_order = [](Size term) { return term; };
 
-template <class RowOf>
-[[gnu::always_inline]] inline void multiply_row(const Product& p, Size row, RowOf row_of) {
+/// Rows with a `b` each. Enough of them go together to hide the latency of their sums.
+[[gnu::noinline, gnu::flatten]] inline void multiply_each(const Product& given, Size rows) {
+  const Product p = given;  // No store can change a copy.
   each_panel<float_lanes == 16 ? 4 : 8>(p.columns, [&](auto vectors, Size column) {
-    multiply_block<1, vectors>(p, row, row, column, row_of);
+    constexpr Size wide = vectors;
+    constexpr Size height = smaller(4, 8 / wide);
+    Size row = 0;
+    for (; row + height <= rows; row += height)
+      multiply_block<height, wide, false>(p, row, 0, column, in_order);
+    for (; height > 1 && row < rows; ++row)
+      multiply_block<1, wide, false>(p, row, 0, column, in_order);
   });
 }
 
-/// Blocks are as large as leaves registers for their operands.
-[[gnu::noinline, gnu::flatten]] inline void multiply(const Product& given, Size rows) {
-  const Product p = given;  // No store can change a copy.
-  if (rows == 1) return multiply_row(p, 0, in_order);
+/// Rows that share `b`, in blocks as large as leave registers for the operands.
+[[gnu::noinline, gnu::flatten]] inline void multiply_shared(const Product& given, Size rows) {
+  const Product p = given;
   each_panel<float_lanes == 8 ? 2 : 4>(p.columns, [&](auto vectors, Size column) {
     constexpr Size wide = vectors;
     constexpr Size height = float_lanes == 16 ? (wide == 4 ? 4 : 8) : float_lanes == 8 ? 6 : 2;
     for (Size row = 0; row < rows; row += height)
-      multiply_block<height, wide>(p, row, rows - 1, column, in_order);
+      multiply_block<height, wide, true>(p, row, rows - 1, column, in_order);
   });
 }
 
-/// A dot product, before its lanes are summed.
-inline Floats lane_products(const float* a, const float* b, Size count) {
-  Floats sum = floats_at(a) * floats_at(b);
-  for (Size i = float_lanes; i < count; i += float_lanes)
-    sum = fma(floats_at(a + i), floats_at(b + i), sum);
-  return sum;
+inline void multiply(const Product& p, Size rows) {
+  p.b_stride != 0 || rows <= 2 ? multiply_each(p, rows) : multiply_shared(p, rows);
+}
+
+/// Sample i adds the outer product of x's and y's rows i to its matrix, and y's to any biases.
+struct Outer {
+  Strided x;
+  const float* y;  ///< [samples, columns]
+  float* matrix;
+  Size stride;  ///< From one sample's matrix and biases to the next one's.
+  float* biases;
+};
+
+/// Sample i's term k goes to row row_of(i, k).
+template <class RowOf>
+void add_outer(const Outer o, Size samples, auto terms, auto columns, RowOf row_of) {
+  each_panel<4>(columns, [&](auto vectors, Size column) {
+    for (Size i = 0; i < samples; ++i) {
+      Floats y[vectors];
+      unrolled<vectors>(
+          [&](auto j) { y[j] = floats_at(o.y + i * columns + column + j * float_lanes); });
+      const auto add = [&](float* row, Floats factor) {
+        unrolled<vectors>([&](auto j) {
+          float* place = row + i * o.stride + column + j * float_lanes;
+          fma(factor, y[j], floats_at(place)).store_unaligned(place);
+        });
+      };
+      for (Size k = 0; k < terms; ++k)
+        add(o.matrix + row_of(i, k) * columns, Floats(o.x.data[i * o.x.row + k * o.x.column]));
+      if (o.biases) add(o.biases, Floats(1));
+    }
+  });
 }
 
 /// Lane i of the result is the sum of the lanes of vector i. It spoils the vectors.
@@ -147,6 +188,38 @@ Floats lane_sums(Floats (&vectors)[float_lanes]) {
   });
   if constexpr (distance > 1) return lane_sums<distance / 2>(vectors);
   return vectors[0];
+}
+
+template <Size distance>
+struct Partners {
+  static constexpr Size at(Size lane) { return lane ^ distance; }
+};
+
+/// The same sum for one vector, in every lane.
+template <Size distance = float_lanes / 2>
+Floats lane_sum(Floats x) {
+  x += shuffle<Partners<distance>>(x, x);
+  if constexpr (distance > 1) return lane_sum<distance / 2>(x);
+  return x;
+}
+
+/// The dot products of `count` neighbouring rows of `a` with rows `b_stride` apart: one in each
+/// lane, or else just one. Both have the same bits.
+template <Size count>
+Floats dot_products(const float* a, const float* b, Size b_stride, auto columns) {
+  Floats sums[count];
+  const auto factor = [=](Size i, Size column) { return floats_at(b + i * b_stride + column); };
+  unrolled<count>([&](auto i) { sums[i] = floats_at(a + i * columns) * factor(i, 0); });
+  for (Size column = float_lanes; column < columns; column += float_lanes) {
+    unrolled<count>([&](auto i) {
+      sums[i] = fma(floats_at(a + i * columns + column), factor(i, column), sums[i]);
+    });
+  }
+  if constexpr (count == 1) {
+    return lane_sum(sums[0]);
+  } else {
+    return lane_sums(sums);
+  }
 }
 
 }  // namespace softpg::SOFTPG_TARGET

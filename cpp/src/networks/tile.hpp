@@ -13,7 +13,8 @@ using Layer = Network::Layer;
 /// So that the operands of a product stay in the first-level cache.
 constexpr Size tile_samples = 64;
 
-/// Neighbouring active samples of one learner, counted from the start of their tile.
+/// Neighbouring active samples, counted from the start of their tile. With a `learner_index` they
+/// are one learner's. Without, each has the learner after the last one's.
 struct Run {
   Size first;
   Size count;
@@ -35,6 +36,8 @@ class Tile {
   const Run* end() const { return runs_ + num_runs_; }
   const Network& network(Size part) const { return all_.architecture.networks[part]; }
   float* weights(Size learner) const { return all_.weights + learner * network(1).end; }
+  /// From the weights of one sample of a run to those of the next.
+  Size weight_stride() const { return batch_.learner_index ? 0 : network(1).end; }
   bool is_sparse() const { return all_.rows.data != nullptr; }
   Size active_inputs() const { return all_.values.count; }
 
@@ -71,41 +74,27 @@ class Tile {
 
   /// Whether the signals are those of these inputs and of the weights as they are now.
   bool is_current(Size part) const {
-    bool current = cached_;
-    for (const Run* run = begin(); run != end() && current; ++run) {
-      for (Size i = run->first; i < run->first + run->count; ++i)
-        current &= stamps(part)[i] == version(part, *run);
-    }
-    return current;
+    std::int64_t differences = cached_ ? 0 : 1;
+    each_stamp(part, [&](std::int64_t stamp, std::int64_t now) { differences |= stamp ^ now; });
+    return differences == 0;
   }
 
-  /// Goes layer by layer, so that the processor overlaps the sums of different learners.
-  [[gnu::noinline, gnu::flatten]] void find_signals(Size part) const {
-    for (Size depth = 0; depth < network(part).depth; ++depth) find_layer(part, depth);
-    for (const Run* run = begin(); run != end() && cached_; ++run) {
-      for (Size i = run->first; i < run->first + run->count; ++i)
-        stamps(part)[i] = version(part, *run);
+  void find_signals(Size part) const {
+    for (Size depth = 0; depth < network(part).depth; ++depth) {
+      for (const Run& run : *this) {
+        const Product product = layer_product(part, depth, run);
+        depth == 0 && is_sparse() ? multiply_sparse(product, run) : multiply(product, run.count);
+      }
     }
+    each_stamp(part, [](std::int64_t& stamp, std::int64_t now) { stamp = now; });
   }
 
   /// Those of samples that are not active are 0.
-  [[gnu::noinline, gnu::flatten]] void find_outputs(Size part, const Rows<double>& outputs) const {
-    const Network& net = network(part);
-    const Layer last = net.layers[net.depth - 1];
-    const float* hidden = signals(part, last, 0);
-    for (Size output = 0; output < net.outputs; ++output) {
+  void find_outputs(Size part, const Rows<double>& outputs) const {
+    for (Size output = 0; output < outputs.count; ++output) {
       double* out = outputs[output] + first_;
       if (has_gaps_) std::memset(out, 0, sizeof(double) * count_);
-      for (const Run& run : *this) {
-        const float* own = weights(run.learner);
-        const float* row = own + net.output_matrix + output * last.width;
-        for (Size i = run.first; i < run.first + run.count; ++i) {
-          const float* signal = hidden + i * last.width;
-          out[i] = net.is_linear ? signal[output]
-                                 : own[net.output_biases + output] +
-                                       xsimd::reduce_add(lane_products(row, signal, last.width));
-        }
-      }
+      for (const Run& run : *this) find_output(part, output, run, out + run.first);
     }
   }
 
@@ -115,27 +104,34 @@ class Tile {
   }
   float* values() const { return memory_ + room_ * units_before(2) + place_; }
   std::int64_t* stamps(Size part) const { return all_.cache.stamps + part * room_ + place_; }
-  std::int64_t version(Size part, const Run& run) const {
-    return all_.versions[2 * run.learner + part];
+
+  /// Calls body(stamp, the network's version) for each active sample, if there is a cache.
+  template <class Body>
+  void each_stamp(Size part, Body body) const {
+    if (!cached_) return;
+    for (const Run run : *this) {
+      std::int64_t* own = stamps(part) + run.first;
+      const std::int64_t* versions = all_.versions + part * batch_.learners + run.learner;
+      const bool is_one = batch_.learner_index != nullptr;
+      for (Size i = 0; i < run.count; ++i) body(own[i], versions[is_one ? 0 : i]);
+    }
   }
 
   void find_runs() {
-    const Batch batch = batch_;
-    const Size first = first_;
+    const bool* active = batch_.active ? batch_.active + first_ : nullptr;
+    const std::int32_t* learners = batch_.learner_index ? batch_.learner_index + first_ : nullptr;
     const Size count = count_;
-    Size runs = 0;
-    Size active = 0;
+    num_runs_ = 0;
+    has_gaps_ = active && std::memchr(active, 0, count);
     for (Size i = 0; i < count;) {
       const Size start = i++;
-      if (!is_active(batch, first + start)) continue;
-      const Size learner = learner_of(batch, first + start);
-      while (i < count && learner_of(batch, first + i) == learner && is_active(batch, first + i))
+      if (has_gaps_ && !active[start]) continue;
+      if (!has_gaps_ && !learners) i = count;
+      while (i < count && (!has_gaps_ || active[i]) &&
+             (!learners || learners[i] == learners[start]))
         ++i;
-      runs_[runs++] = {start, i - start, learner};
-      active += i - start;
+      runs_[num_runs_++] = {start, i - start, learner_of(batch_, first_ + start)};
     }
-    num_runs_ = runs;
-    has_gaps_ = active < count;
   }
 
   /// Copies this tile's part of some rows, and returns whether any bit changed.
@@ -154,33 +150,53 @@ class Tile {
     return changed != 0;
   }
 
-  void find_layer(Size part, Size depth) const {
-    const Layer layer = network(part).layers[depth];
+  Product layer_product(Size part, Size depth, const Run& run) const {
+    const Layer& layer = network(part).layers[depth];
     const bool is_tanh = all_.architecture.activation == Activation::tanh;
-    const Finish finish = network(part).is_linear ? Finish::none
-                          : is_tanh               ? Finish::tanh
-                                                  : Finish::relu;
-    const Strided in = inputs(part, depth, 0);
-    const Size terms = depth == 0 ? active_inputs() : layer.inputs;
-    const Size length = network(1).end;
-    const float* matrices = all_.weights + layer.start;
-    float* out = signals(part, layer, 0);
-    const auto product = [=](const Run& run) {
-      const float* matrix = matrices + run.learner * length;
-      const Strided a{in.data + run.first * in.row, in.row, in.column};
-      const float* biases = matrix + layer.inputs * layer.width;
-      float* own = out + run.first * layer.width;
-      return Product{a, matrix, terms, layer.width, biases, 0, own, finish};
-    };
-    if (depth == 0 && is_sparse()) {
-      for (const Run& run : *this) {
-        for (Size i = 0; i < run.count; ++i)
-          multiply_row(product(run), i, [&](Size k) { return input_index(run.first + i, k); });
+    const float* matrix = weights(run.learner) + layer.start;
+    return {inputs(part, depth, run.first),
+            matrix,
+            weight_stride(),
+            depth == 0 ? active_inputs() : layer.inputs,
+            layer.width,
+            matrix + layer.inputs * layer.width,
+            weight_stride(),
+            signals(part, layer, run.first),
+            network(part).is_linear ? Finish::none : (is_tanh ? Finish::tanh : Finish::relu)};
+  }
+
+  [[gnu::noinline, gnu::flatten]] void multiply_sparse(const Product p, const Run run) const {
+    each_panel<4>(p.columns, [&](auto vectors, Size column) {
+      for (Size i = 0; i < run.count; ++i) {
+        const auto row_of = [&](Size k) { return input_index(run.first + i, k); };
+        multiply_block<1, vectors, false>(p, i, 0, column, row_of);
       }
+    });
+  }
+
+  [[gnu::noinline, gnu::flatten]] void find_output(Size part, Size output, const Run run,
+                                                   double* out) const {
+    const Network& net = network(part);
+    const Layer& last = net.layers[net.depth - 1];
+    const float* hidden = signals(part, last, run.first);
+    if (net.is_linear) {
+      for (Size i = 0; i < run.count; ++i) out[i] = hidden[i * last.width + output];
       return;
     }
-    for (const Run& run : *this)
-      run.count == 1 ? multiply_row(product(run), 0, in_order) : multiply(product(run), run.count);
+    const float* row = weights(run.learner) + net.output_matrix + output * last.width;
+    const float* bias = weights(run.learner) + net.output_biases + output;
+    with_width(last.width, [=, stride = weight_stride()](auto width) {
+      Size i = 0;
+      for (; i + float_lanes <= run.count; i += float_lanes) {
+        const Spilled<float> sums(
+            dot_products<float_lanes>(hidden + i * width, row + i * stride, stride, width));
+        for (Size j = 0; j < float_lanes; ++j) out[i + j] = sums[j] + bias[(i + j) * stride];
+      }
+      for (; i < run.count; ++i) {
+        const Floats sum = dot_products<1>(hidden + i * width, row + i * stride, 0, width);
+        out[i] = sum.get(0) + bias[i * stride];
+      }
+    });
   }
 
   const Batch& batch_;

@@ -27,7 +27,7 @@ class Architecture:
 
     def __init__(self, sizes: Sequence[int], first_column: int) -> None:
         self._shapes = list(itertools.pairwise(sizes))
-        self._stored = [(inputs, _padded(outputs)) for inputs, outputs in self._shapes]
+        self._stored = list(itertools.pairwise([sizes[0], *map(_padded, sizes[1:])]))
         self._turns_last = len(sizes) > 2
         if self._turns_last:
             self._stored[-1] = sizes[-1], _padded(sizes[-2])
@@ -101,7 +101,7 @@ class Networks(Parameters):
         self._adam = {x: buffers.aligned(shape, np.float32) for x in ("means", "squares") if adam}
         if adam:
             self._adam["states"] = np.zeros((2, learners, 2))
-        self._versions = np.repeat(np.arange(1, learners + 1), 2).reshape(learners, 2)
+        self._versions = np.tile(np.arange(1, learners + 1), (2, 1))
         self._caches: weakref.WeakValueDictionary[tuple[int, int], _Cache]
         self._caches = weakref.WeakValueDictionary()
         self._description = {
@@ -138,7 +138,7 @@ class Networks(Parameters):
         return {"weights": self.array, "diverged": self.diverged, **adam}
 
     def note_change(self) -> None:
-        self._versions += len(self._versions)
+        self._versions += len(self.array)
 
     def policy_weights(self) -> Array:
         return self.actor.flat(self.array[:, 0])
