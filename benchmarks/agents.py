@@ -32,13 +32,13 @@ def embedded() -> Iterator[Row]:
     for case, ours, theirs, observations in [
         (
             "table",
-            pg.ActorCritic(64, 4),
+            pg.ActorCritic(64, 4, normalize=False),
             plain_agents.NumpyAgent(64, 4),
             rng.integers(64, size=2000).tolist(),
         ),
         (
             "tiles",
-            pg.ActorCritic(2, 3, model=pg.Tiles(low=0, high=1)),
+            pg.ActorCritic(2, 3, model=pg.Tiles(low=0, high=1), normalize=False),
             plain_agents.numpy_tiles(),
             [*rng.random((2000, 2))],
         ),

@@ -28,7 +28,7 @@ def play(episodes: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
 def learned_values() -> np.ndarray:
     """A critic that has watched this policy for 200 episodes."""
     agent = pg.Reinforce(
-        STATES, 2, lr=0, critic_lr=0.05, gamma=GAMMA, logits_init=LOGITS[0], seed=0
+        STATES, 2, lr=0, critic_lr=0.05, gamma=GAMMA, logits_init=LOGITS[0], normalize=False, seed=0
     )
     pg.train(agent, "softpg/Chain-v0", episodes=200, env_params={"noise": 0.1})
     return np.array([agent.value(state) for state in range(STATES)])

@@ -11,11 +11,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 import softpg as pg
 
 each_agent = pytest.mark.parametrize("agent_type", [pg.ActorCritic, pg.Reinforce, pg.PPO])
+# With either, a value moves only when its own state is learned from.
+each_start = pytest.mark.parametrize("start", [{"normalize": False}, {"critic_init": -4}])
 
 
 def test_plain_sizes_stand_in_for_spaces():
     assert pg.ActorCritic(7, 3).weights.shape == (7, 3)
-    assert pg.ActorCritic((2, 2), 3).weights.shape == (5, 3)
+    assert pg.ActorCritic((2, 2), 3, model=pg.Linear()).weights.shape == (5, 3)
     assert type(pg.ActorCritic(2, 3, model=pg.Tiles(low=0, high=1)).act([0.5, 0.5])) is int
 
 
@@ -51,8 +53,9 @@ def test_late_rewards_are_credited_to_their_own_decisions(rng, agent_type):
     assert all(agent.probs(state)[state] > 0.9 for state in range(3))
 
 
-def test_overlapping_decisions_do_not_overshoot_the_critic():
-    agent = pg.ActorCritic(1, 2, critic_lr=0.5)
+@each_start
+def test_overlapping_decisions_do_not_overshoot_the_critic(start):
+    agent = pg.ActorCritic(1, 2, critic_lr=0.5, **start)
     for key in range(50):
         agent.act(0, key=key)
     for key in range(50):
@@ -60,8 +63,9 @@ def test_overlapping_decisions_do_not_overshoot_the_critic():
     assert agent.value(0) == pytest.approx(1)
 
 
-def test_interleaved_episodes_keep_their_own_returns():
-    agent = pg.Reinforce(4, 2, gamma=1, critic_lr=1)
+@each_start
+def test_interleaved_episodes_keep_their_own_returns(start):
+    agent = pg.Reinforce(4, 2, gamma=1, critic_lr=1, **start)
     for key, state, reward, ended in [
         ("a", 0, 1, False),
         ("b", 2, 10, False),
@@ -136,6 +140,32 @@ def test_greedy_and_frozen_agents_learn_nothing(agent_type, learners):
     assert_array_equal(agent.weights, before)
 
 
+@each_agent
+@pytest.mark.parametrize("model", [pg.Tiles(2, 2), pg.Linear(), pg.MLP([4])], ids=str)
+@pytest.mark.parametrize("learners", [None, 3])
+def test_a_frozen_agents_statistics_do_not_move(agent_type, model, learners):
+    env, shape = "softpg/CartPole-v0", (learners,) if learners else ()
+    agent = agent_type((4,), 2, model=model, learners=learners, seed=0)
+    statistics = [agent.population.state()[name] for name in ("moments", "scales")]
+
+    def moves(use):
+        before = [x.copy() for x in statistics]
+        use()
+        return [not np.array_equal(*pair) for pair in zip(before, statistics, strict=True)]
+
+    def by_hand(**options):
+        for step in range(300):
+            agent.act(seen := np.full((*shape, 4), step), **options)
+            agent.observe(step, seen, step % 9 == 0)
+
+    assert moves(lambda: pg.train(agent, env, 300)) == [True, True]
+    assert moves(lambda: by_hand(greedy=True)) == [False, False]
+    agent.frozen = True
+    assert moves(lambda: pg.train(agent, env, 300)) == moves(by_hand) == [False, False]
+    agent.frozen = False
+    assert moves(by_hand) == [True, True]
+
+
 def test_step_sizes_can_follow_a_schedule():
     agent = pg.ActorCritic(1, 2, estimator="alt")
     agent.act(0)
@@ -145,7 +175,8 @@ def test_step_sizes_can_follow_a_schedule():
 
 
 def test_only_some_options_can_change():
-    agent = pg.ActorCritic(1, 2, entropy=1, lr=1, logits_init=[1, 0], learners=2)
+    options = {"estimator": "reg", "normalize": True}  # The default's barrier would move both.
+    agent = pg.ActorCritic(1, 2, entropy=1, lr=1, logits_init=[1, 0], learners=2, **options)
     before, agent.entropy = agent.weights, [1, 0]
     agent.act([0, 0])
     agent.observe(0, None, True)
@@ -157,16 +188,19 @@ def test_only_some_options_can_change():
         agent.lr[0] = 5
 
 
-def test_a_greedy_look_leaves_a_decision_waiting():
-    agent = pg.ActorCritic(2, 2, critic_lr=1)
+@each_start
+def test_a_greedy_look_leaves_a_decision_waiting(start):
+    agent = pg.ActorCritic(2, 2, critic_lr=1, **start)
     agent.act(0)
     agent.act(1, greedy=True)
     agent.observe(7, None, True)
-    assert [agent.value(0), agent.value(1)] == [7, 0]
+    assert [agent.value(0), agent.value(1)] == [7, agent.critic_init]
 
 
-def test_a_past_key_does_not_shorten_ppos_advantages():
-    agent = pg.PPO(2, 2, gamma=1, lam=1, critic_lr=1, rollout_steps=3, minibatches=1, epochs=1)
+@each_start
+def test_a_past_key_does_not_shorten_ppos_advantages(start):
+    options = {"rollout_steps": 3, "minibatches": 1, "epochs": 1} | start
+    agent = pg.PPO(2, 2, gamma=1, lam=1, critic_lr=1, **options)
     for key, state, reward, ended in [("job", 1, 1, True), (None, 0, 0, False), (None, 1, 1, True)]:
         agent.act(state, key=key)
         agent.observe(reward, 1, ended, key=key)
@@ -223,9 +257,12 @@ def test_guarded_logits_stop_spreading_with_age():
     assert falls("guarded") == 0
 
 
-def test_logits_that_have_drifted_far_still_learn():
+@pytest.mark.parametrize("estimator", ["guarded", "default"])
+def test_logits_that_have_drifted_far_still_learn(estimator):
     """A fixed, optimistic baseline lowers all of ALT's logits by about 1e7 in 1e8 steps."""
-    agent = pg.ActorCritic(1, 2, critic="fixed", critic_init=1.2, lr=0.05, seed=0)
+    agent = pg.ActorCritic(
+        1, 2, estimator=estimator, critic="fixed", critic_init=1.2, lr=0.05, seed=0
+    )
     agent.population.weights.array[..., :2] -= 1e9
     for _ in range(2000):
         agent.observe(agent.act(0), None, True)

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
 import softpg as pg
+from softpg.models import grids
 from softpg.storage import export
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -28,7 +29,12 @@ CASES = {
         spaces.Box(-1, 1, (2,)),
         {"model": pg.Tiles([2, 3], 3), "optimizer": "adam", "discount_updates": True},
     ),
-    "linear": (MIXED, {"gradient_noise": 0.1, "entropy": 0.1, "entropy_in_reward": True}),
+    "default": (MIXED, {}),
+    "textbook": (spaces.Box(-1, 1, (2,)), {"normalize": False}),
+    "linear": (
+        MIXED,
+        {"model": pg.Linear(), "gradient_noise": 0.1, "entropy": 0.1, "entropy_in_reward": True},
+    ),
     "network": (MIXED, {"model": pg.MLP((4,), "tanh")}),
     "escort": (spaces.Discrete(3), {"escort": 2, "logits_init": [1, 0]}),
     "exact": (spaces.Discrete(5), {"critic": "exact", "mdp": CHAIN}),
@@ -177,12 +183,23 @@ def test_format_1_carries_on_as_its_release_did(file):
     name, rng = file.stem.removeprefix("agent-1-"), np.random.default_rng(1)
     before, after = json.loads((FIXTURES / "expected-agents-1.json").read_text())[name]
     agent = pg.load(file) if file.suffix == ".npz" else pickle.loads(file.read_bytes())
+    assert agent.normalize is False
     assert_allclose(agent.probs([0.3, -0.4]), before, rtol=1e-6)
     for step in range(20):
         agent.observe(rng.normal(), seen := rng.uniform(-1, 1, 2), (step, name) == (19, "network"))
         agent.act(seen)
     assert_allclose(agent.probs([0.3, -0.4]), after, rtol=1e-5)
     assert np.abs(np.subtract(before, after)).max() > 1e-4
+
+
+def test_a_large_table_of_format_1_keeps_its_rows_for_masks(tmp_path, monkeypatch):
+    monkeypatch.setattr(grids, "_MOST_MASKED_BYTES", 100)
+    agent = pg.load(FIXTURES / "masked-agent-1.npz")
+    assert len(pg.ActorCritic(agent.observation_space, 2).weights) == 3
+    for loaded in (agent, through_a_file(agent, tmp_path)):
+        assert len(loaded.weights) == 12
+        probs = loaded.probs({"action_mask": [1, 1], "place": 2})
+        assert_allclose(probs, [0.4501660026875221, 0.549833997312478], rtol=1e-14)
 
 
 def test_a_frozen_agent_exports_no_step_sizes(tmp_path):

@@ -217,7 +217,7 @@ def nested(depth, wrap, inner):
 )
 def test_huge_spaces_are_refused(make, message):
     with pytest.raises((ValueError, MemoryError), match=message):
-        pg.ActorCritic(make(), 2)
+        pg.ActorCritic(make(), 2, model=pg.Tabular())
 
 
 def test_huge_observations_are_refused():

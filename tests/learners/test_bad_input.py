@@ -29,11 +29,13 @@ HUGE = spaces.Box(np.float32([-3.4e38]), np.float32([3.4e38]))
         ({"learners": 0}, "learners"),
         ({"seed": -1}, "seed"),
         ({"seed": [1, 2], "learners": 3}, "seed"),
+        ({"normalize": "yes"}, "normalize"),
+        ({"estimator": ["default", "reg"], "learners": 2}, "pass normalize=True"),
         ({"discount_updates": "no"}, "discount_updates"),
         ({"model": pg.Tiles}, "model must be a name or an instance"),
         ({"model": pg.Tabular(), "observation_space": BOX}, "Tabular needs discrete"),
-        ({"model": pg.Tiles(), "observation_space": (2,)}, "low=..., high="),
-        ({"model": pg.Tiles(), "observation_space": HUGE}, "low=..., high="),
+        ({"model": pg.Tiles(), "observation_space": (2,), "normalize": False}, "low=..., high="),
+        ({"model": pg.Tiles(), "observation_space": HUGE, "estimator": "reg"}, "low=..., high="),
         ({"model": pg.Tiles(low=1, high=0), "observation_space": BOX}, "low < high"),
         ({"model": pg.Tiles(low=[0, 0, 0]), "observation_space": BOX}, "low must be"),
         ({"model": pg.Tiles(10**6), "observation_space": BOX}, r"would take 256 TB.*fewer"),
@@ -44,13 +46,16 @@ def test_bad_options(options, message):
         pg.Reinforce(**{"observation_space": 4, "action_space": 3} | options)
 
 
-def test_defaults_follow_the_model():
-    assert pg.ActorCritic(4, 3).estimator == "guarded"
-    assert pg.ActorCritic(4, 3, critic=None).estimator == "reg"
-    assert pg.ActorCritic(BOX, 3).estimator == "reg"
-    assert pg.ActorCritic(4, 3, optimizer="adam").estimator == "reg"
-    assert pg.Reinforce(4, 3).estimator == pg.PPO(4, 3).estimator == "reg"
-    assert isinstance(pg.ActorCritic(HUGE, 3).model, pg.Linear)
+def test_the_textbook_defaults_follow_the_model():
+    def plain(kind, space, **options):
+        return kind(space, 3, normalize=False, **options)
+
+    assert plain(pg.ActorCritic, 4).estimator == "guarded"
+    assert plain(pg.ActorCritic, 4, critic=None).estimator == "reg"
+    assert plain(pg.ActorCritic, BOX).estimator == "reg"
+    assert plain(pg.ActorCritic, 4, optimizer="adam").estimator == "reg"
+    assert plain(pg.Reinforce, 4).estimator == plain(pg.PPO, 4).estimator == "reg"
+    assert isinstance(plain(pg.ActorCritic, HUGE).model, pg.Linear)
 
 
 @pytest.mark.parametrize("agent_type", [pg.ActorCritic, pg.Reinforce])
@@ -99,11 +104,26 @@ def test_an_exact_critic_needs_a_finite_mdp():
 
 
 def test_an_overflowing_step_is_not_taken():
-    agent = pg.ActorCritic(1, 2, lr=1e10)
+    agent = pg.ActorCritic(1, 2, lr=1e10, normalize=False)
     agent.act(0)
     with pytest.raises(FloatingPointError, match="diverged"):
         agent.observe(1e305, 0)
     assert not agent.weights.any()
+
+
+def test_an_overflow_under_normalize_is_told_and_not_taken():
+    agent = pg.ActorCritic(1, 2, seed=0)
+    kept = []
+
+    def play():
+        for step in range(100):
+            kept[:] = [agent.weights]
+            agent.act(0)
+            agent.observe(1e305 * (step % 2), 0)
+
+    with pytest.raises(FloatingPointError, match="diverged"):
+        play()
+    assert_array_equal(agent.weights, kept[0])
 
 
 def test_what_needs_an_episode_to_end_refuses_a_task_with_no_end():

@@ -152,7 +152,7 @@ STAY_OR_GO = pg.FiniteMDP([[[1], [1]]], [[0, 0]], terminated=[[0, 1]])
 
 
 def test_a_runaway_episode_stops_its_own_run_with_an_error():
-    agent = pg.ActorCritic(1, 2, learners=3, logits_init=[[0, 0], [99, 0], [0, 0]], seed=0)
+    agent = pg.ActorCritic(1, 2, lr=0, learners=3, logits_init=[[0, 0], [99, 0], [0, 0]], seed=0)
     with pytest.raises(
         endings.RunawayEpisodeError, match=r"1,000,000.*max_episode_steps"
     ) as raised:

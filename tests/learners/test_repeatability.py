@@ -17,6 +17,7 @@ CASES = [
     ("softpg/CartPole-v0", {}),
     (TAXI, {}),
 ]
+MODELS = [pg.Tiles(2, 3), pg.Linear(), pg.MLP([4])]
 each_agent = pytest.mark.parametrize("agent_type", [pg.ActorCritic, pg.Reinforce, pg.PPO])
 
 
@@ -26,9 +27,14 @@ def spaces_of(name):
 
 
 @each_agent
-@pytest.mark.parametrize(("env", "options"), CASES)
-def test_alone_in_a_population_and_in_a_sweep(agent_type, env, options):
-    lrs, estimators, count = np.linspace(0.001, 0.02, 21), ["reg", "alt", "guarded"] * 7, 21
+@pytest.mark.parametrize(
+    ("env", "options", "names"),
+    [(*case, ["reg", "alt", "guarded"]) for case in CASES]
+    + [(*case, ["default"] * 3) for case in CASES[:3] + CASES[5:]]
+    + [("softpg/CartPole-v0", {"model": "Linear", "normalize": True}, ["default", "alt", "reg"])],
+)
+def test_alone_in_a_population_and_in_a_sweep(agent_type, env, options, names):
+    lrs, estimators, count = np.linspace(0.001, 0.02, 21), names * 7, 21
     population = agent_type(
         *spaces_of(env), learners=count, seed=range(count), lr=lrs, estimator=estimators, **options
     )
@@ -48,8 +54,11 @@ def test_alone_in_a_population_and_in_a_sweep(agent_type, env, options):
 
 
 @each_agent
-def test_any_thread_count(agent_type):
+@pytest.mark.parametrize("normalize", [False, True])
+def test_any_thread_count(agent_type, normalize):
     options = {"rollout_steps": 6, "epochs": 2, "minibatches": 2} if agent_type is pg.PPO else {}
+    # Under normalize, a reward that has never varied would teach nothing.
+    options |= {"model": "Linear", "normalize": normalize, "critic_init": 5 * normalize}
 
     def weights(threads):
         pg.set_num_threads(threads)
@@ -65,7 +74,7 @@ def test_any_thread_count(agent_type):
 def test_any_workers_blocks_and_neighbours(agent_type):
     def run(workers, lrs, seeds):
         pg.set_num_threads(workers)
-        grid = {"estimator": ["reg", "guarded"], "lr": lrs}
+        grid = {"estimator": ["default", "reg", "guarded"], "lr": lrs}
         return pg.sweep(agent_type, "softpg/Chain-v0", grid=grid, seeds=seeds, steps=500)
 
     whole = run(3, [0.1, 0.5, 1.0], 700)
@@ -94,18 +103,26 @@ def test_act_and_observe_in_a_population(rng, agent_type):
         (pg.PPO, {"rollout_steps": 30, "model": "Linear"}),
     ],
 )
-@pytest.mark.parametrize("env", ["softpg/Chain-v0", TAXI])
-def test_packing_the_stragglers_changes_nothing(monkeypatch, agent_type, options, env):
+@pytest.mark.parametrize(
+    ("env", "names", "more"),
+    [
+        ("softpg/Chain-v0", ["reg", "alt"], {}),
+        (TAXI, ["reg", "alt"], {}),
+        ("softpg/Chain-v0", ["default"], {}),
+        *(("softpg/CartPole-v0", ["default"], {"model": x}) for x in MODELS),
+    ],
+)
+def test_packing_the_stragglers_changes_nothing(monkeypatch, agent_type, options, env, names, more):
     def run():
-        grid = {"estimator": ["reg", "alt"], "entropy": [0, 0.05], "gamma": [0.8, 0.9]}
+        grid = {"estimator": names, "entropy": [0, 0.05], "gamma": [0.8, 0.9]}
         task = {"swap_actions_at": 50, "max_episode_steps": 600}
         return pg.sweep(
             agent_type,
             env,
             grid=grid,
-            params=options,
+            params=options | more,
             env_params=task,
-            seeds=4,
+            seeds=8 // len(names),
             episodes=5 if env == TAXI else 30,
         )
 

@@ -137,6 +137,7 @@ def test_reinforce(rng, model, estimator, returns, critic):
     ],
 )
 def test_reinforce_averages_to_the_exact_gradient(options):
+    options = {"estimator": "reg"} | options
     agent = pg.Reinforce(
         5, 2, gamma=0.8, lr=1, logits_init=[-0.3, 0.3], learners=100_000, seed=0, **options
     )

@@ -199,20 +199,26 @@ class Guess(gymnasium.Env):
 
 @pytest.mark.parametrize(("space", "model"), SPACES, ids=str)
 @pytest.mark.parametrize("copies", [None, 4])
-def test_every_kind_of_observation(space, model, copies):
-    agent = pg.ActorCritic(space, 2, lr=0.05 if model is pg.Linear else 0.5, seed=0)
+@pytest.mark.parametrize("normalize", [False, True])
+def test_every_kind_of_observation(space, model, copies, normalize):
+    lr = None if normalize else 0.05 if model is pg.Linear else 0.5
+    agent = pg.ActorCritic(space, 2, lr=lr, normalize=normalize, seed=0)
+    if normalize and model is pg.Linear and spaces.flatdim(space) < 7:
+        model = pg.Tiles  # It then needs no bounds.
     assert isinstance(agent.model, model)
     env = Guess(space) if copies is None else SyncVectorEnv([lambda: Guess(space)] * copies)
     assert pg.train(agent, env, steps=5000).mean_return(500) > 0.8
 
 
-def test_tiles_keep_discrete_parts_apart():
-    agent = pg.ActorCritic(
-        spaces.Tuple([BOX, spaces.Discrete(2)]), 2, model=pg.Tiles(tilings=3), critic_lr=1
-    )
+@pytest.mark.parametrize(("normalize", "start"), [(False, 0), (True, 8)])
+def test_tiles_keep_discrete_parts_apart(normalize, start):
+    options = {"critic_lr": 1, "critic_init": start, "normalize": normalize}
+    space = spaces.Tuple([BOX, spaces.Discrete(2)])
+    agent = pg.ActorCritic(space, 2, model=pg.Tiles(tilings=3), **options)
     agent.act(([0.5, 0.5], 0))
-    agent.observe(16, None, True)
-    assert_allclose([agent.value(([0.5, 0.5], part)) for part in (0, 1)], [4, 1])  # 1 is the bias.
+    agent.observe(start + 16, None, True)
+    moved = [agent.value(([0.5, 0.5], part)) - start for part in (0, 1)]
+    assert_allclose(moved, [4, 1])  # 1 is the bias.
 
 
 @pytest.mark.parametrize("vector", [False, True])

@@ -226,6 +226,13 @@ CHECKPOINTED = {
     "ppo": {"agent": "PPO", **CHAIN, "episodes": 60, "params": {"optimizer": "adam"}},
     "network": {"agent": "PPO", **CHAIN, "steps": 600, "params": {"model": pg.MLP([4])}},
 }
+CHECKPOINTED |= {
+    f"default {name}": request | {"grid": None} for name, request in CHECKPOINTED.items()
+} | {
+    f"statistics {agent}": {"agent": agent, "env": "softpg/CartPole-v0", "steps": 700}
+    | {"grid": None, "params": {"model": model}}
+    for agent, model in [("Reinforce", "Tiles"), ("PPO", "Linear"), ("ActorCritic", pg.MLP([4]))]
+}
 
 
 @pytest.mark.parametrize("request_", CHECKPOINTED.values(), ids=CHECKPOINTED)

@@ -9,8 +9,16 @@ from softpg._engine.trajectories import places
 from softpg.learning.population import Population
 from softpg.models.escort import Escort
 from softpg.models.networks import Networks
+from softpg.spaces import Layout
 
 _AVERAGES = {"average_reward": "reward_rate", "mean_elapsed": "mean_elapsed"}
+
+
+def model(described: dict[str, Any], observation_space: Any) -> dict[str, Any]:
+    """A table had a row for every mask, however large that made it."""
+    if described["name"] == "Tabular" and Layout(observation_space).mask_part is not None:
+        return described | {"keeps_mask": True}
+    return described
 
 
 def migrated(

@@ -109,14 +109,13 @@ def _check_decisions(agent: Saved, arrays: Arrays) -> None:
 
 
 def restore(kind: Callable[..., A], description: dict[str, Any], arrays: Arrays) -> A:
-    spaces = (
+    spaces = [
         descriptions.build_space(description[x]) for x in ("observation_space", "action_space")
-    )
-    agent = kind(
-        next(spaces),
-        next(spaces),
-        **{"normalize": False} | description["options"] | _from_under("option", arrays),
-    )
+    ]
+    options = {"normalize": False} | description["options"] | _from_under("option", arrays)
+    if is_format_1 := description.get("format", 1) == 1:
+        options["model"] = format_1.model(options["model"], spaces[0])
+    agent = kind(*spaces, **options)
     agent.frozen, agent.decisions.overlapping = description["frozen"], description["overlapping"]
     if "swapped" in arrays:
         swapped = arrays["swapped"].astype(bool).reshape(agent.population.size)
@@ -133,7 +132,7 @@ def restore(kind: Callable[..., A], description: dict[str, Any], arrays: Arrays)
     for key, masked in zip(description["keys"], description["masked"], strict=True):
         agent.decisions.open[key] = decision = agent.decisions.spare(agent)
         decision.transition.masked = bool(masked)
-    if description.get("format", 1) == 1:
+    if is_format_1:
         arrays = format_1.migrated(description, arrays, agent.population, _buffers(agent))
     _check_decisions(agent, arrays)
     for name, buffer in _buffers(agent).items():

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from softpg.algorithms import ActorCritic
-from softpg.models import Tiles
 from softpg.sweeps import sweep
 
 _STEPS = 200_000
@@ -24,8 +23,8 @@ def run(options: argparse.Namespace) -> None:
     results = sweep(
         ActorCritic,
         "softpg/MountainCar-v0",
-        grid={"estimator": ["reg", "alt", "guarded"]},
-        params={"model": Tiles(tiles=4, tilings=8), "gamma": 1, "lr": 0.125, "critic_lr": 0.5},
+        grid={"estimator": ["default", "reg", "alt", "guarded"]},
+        params={"gamma": 1},  # The default model and step sizes of REG and ALT are the paper's.
         env_params={"swap_actions_at": _SWAP},
         seeds=options.seeds,
         steps=_STEPS,
@@ -62,7 +61,7 @@ def _draw(results: Any, path: Path) -> None:
                 drawing.band(axes, results["step"].values, runs, name, index)
             axes.axvline(_SWAP, color="grey", linestyle=":")
             drawing.label_time(axes, "step")
-        panels[0].set(ylabel="episode return", title="After the swap, only ALT and guarded recover")
+        panels[0].set(ylabel="episode return", title="After the swap, all but REG recover")
         panels[1].set(
             ylabel="policy entropy (nats)", title="They explore again; REG stays saturated"
         )

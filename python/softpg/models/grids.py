@@ -70,7 +70,21 @@ class Grids:
 
 @dataclasses.dataclass(frozen=True)
 class Tabular(LinearModel):
-    """A row of logits and a value for each discrete observation."""
+    """A row of logits and a value for each discrete observation.
+
+    A table that would pass 4 GiB leaves out a Dict's entry "action_mask", unless ``keeps_mask``.
+    """
+
+    keeps_mask: bool = False
+
+    def __post_init__(self) -> None:
+        if not checks.flag("keeps_mask", self.keeps_mask):
+            del vars(self)[
+                "keeps_mask"
+            ]  # Folders know a model by its vars, and a plain table by none.
+
+    def __repr__(self) -> str:
+        return f"Tabular({'keeps_mask=True' * self.keeps_mask})"
 
     def feature_map(self, layout: Layout, learners: int | None = None) -> FeatureMap:
         if not layout.discrete.all():
@@ -78,7 +92,7 @@ class Tabular(LinearModel):
                 f"model Tabular needs discrete observations, got {layout.space}: use Tiles or Linear"
             )
         cells = layout.high - layout.low + 1
-        if (part := layout.mask_part) is not None:
+        if (part := layout.mask_part) is not None and not self.keeps_mask:
             # Each action doubles the table, for a mask that nearly always follows from the rest.
             row_bytes = 8 * (len(cells[part]) + 1)
             if _bits(cells) > math.log2(_MOST_MASKED_BYTES / row_bytes):

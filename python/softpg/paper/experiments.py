@@ -46,6 +46,7 @@ def _chain() -> dict[str, Sweep]:
     shared |= {"bins": 5, "seeds": 150}
     grid = {"logits_init": [[z, 0] for z in range(4)]}
     ascent = shared | {"agent": "ExactAscent", "seeds": 2, "grid": grid | {"lr": _powers(-6, 1)}}
+    ascent["params"] = {"gamma": 0.9, "normalize": False}
     return _baselines("chain", shared, grid, _powers(-4, 1)) | {"chain-ascent": ascent}
 
 
@@ -56,12 +57,13 @@ def _control(name: str, env: str, steps: int, full: bool) -> dict[str, Sweep]:
     grid = {"lr": _powers(-13, 5, 2), "critic_lr": [0.01, 0.05, 0.1, 0.5, 1, 2]}
     grid = grid if full else {"lr": _powers(-7, 1, 2), "critic_lr": [0.1, 0.5]}
     entropy = grid | {"entropy": [0.1, 0.3, 0.5, 0.7, 0.9] if full else [0.1, 0.5]}
+    escort = grid | {"escort": [1, 2, 3, 5, 10] if full else [2, 5]}
+    textbook = params | {"normalize": False}
     return {
         name: shared | {"grid": {"estimator": _ESTIMATORS, **grid}},
         f"{name}-entropy": shared
-        | {"params": params | {"entropy_in_reward": True}, "grid": entropy},
-        f"{name}-escort": shared
-        | {"grid": grid | {"escort": [1, 2, 3, 5, 10] if full else [2, 5]}},
+        | {"params": textbook | {"entropy_in_reward": True}, "grid": entropy},
+        f"{name}-escort": shared | {"params": textbook, "grid": escort},
     }
 
 

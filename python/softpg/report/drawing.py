@@ -16,7 +16,7 @@ from softpg._support import files
 from softpg.report.intervals import interval
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
-_COLOURS = {"reg": "#D55E00", "alt": "#0072B2", "guarded": "#009E73"}
+_COLOURS = {"reg": "#D55E00", "alt": "#0072B2", "guarded": "#009E73", "default": "#000000"}
 _OTHER_COLOURS = ("#CC79A7", "#E69F00", "#56B4E9", "#555555", "#8C6D31", "#6A3D9A")
 
 _STYLE: Any = {

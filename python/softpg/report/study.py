@@ -49,6 +49,13 @@ def _is_users_number(key: str, values: xarray.DataArray) -> bool:
     return is_own and values.dtype.kind in "if"
 
 
+def _with_default_named(results: xarray.Dataset) -> xarray.Dataset:
+    names = results["estimator"].values.tolist() if "estimator" in results.dims else []
+    if "None" not in names or "default" in names:
+        return results
+    return results.assign_coords(estimator=["default" if x == "None" else x for x in names])
+
+
 @dataclasses.dataclass(frozen=True)
 class Entry:
     """One contender under one condition, at its best setting."""
@@ -86,6 +93,7 @@ class Study:
         self.results = self._finished(
             results if isinstance(results, xarray.Dataset) else load_results(results)
         )
+        self.results = _with_default_named(self.results)
         self.time = "step" if "step" in self.results.dims else "episode"
         self.keys = [str(key) for key in self.results["diverged"].dims if key != "seed"]
         known = [name for name in METRICS if name != "final_value" or name in self.results]

@@ -23,7 +23,7 @@ from softpg.models import model_from
 from softpg.rollout import loop
 from softpg.rollout.opening import Recipe
 from softpg.rollout.recorders import bin_edges
-from softpg.sweeps import results, values
+from softpg.sweeps import first_defaults, results, values
 from softpg.sweeps.user_code import UserCode
 
 SEEDS, BINS = 30, 100  # The defaults.
@@ -50,6 +50,7 @@ class Group:
     episode_bytes: int = 0
     is_finite: bool = False
     calls_user_code: bool = False
+    normalizes: bool = False
     shares_stream: bool = False
     """Whether the environment has one random stream for all of its copies."""
 
@@ -69,7 +70,9 @@ class Experiment:
         steps: int | None = None,
         episodes: int | None = None,
         bins: int = BINS,
+        has_first_defaults: bool = False,
     ) -> None:
+        self._has_first_defaults = has_first_defaults
         self.agent = agent_class(agent)
         known = options_of(self.agent)
         self._env = env
@@ -105,6 +108,11 @@ class Experiment:
         self.runs_user_code = not is_native or bool(self.objects - {"env"})
         self.calls_user_code = not is_native or any(x.calls_user_code for x in self.groups)
         """Whether it does so at every step, and not only while a rule is recorded."""
+
+    def keep_first_defaults(self) -> None:
+        self._has_first_defaults = True
+        self.groups = [*map(self._tried, self.groups)]
+        vars(self).pop("plan", None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: item for key, item in vars(self).items() if key != "user_code"}
@@ -178,6 +186,7 @@ class Experiment:
             if setting := {key: x[i] for (key, x), i in places if isinstance(i, int)}:
                 error.add_note(f"This stopped the runs with {values.describe(setting)}.")
             raise
+        group.normalizes = bool(agent.normalize)
         group.step_bytes = agent.population.step_bytes
         group.weight_bytes = agent.population.weight_bytes
         group.active_features = agent.population.feature_map.num_active
@@ -231,6 +240,7 @@ class Experiment:
         amount: dict[str, Any] = {f"{budget.unit}s": budget.amount}
         grid = {key: self._value_of(key, plain) for key, plain in setting.items()}
         fixed: dict[str, Any] = {"params": self.params, "env_params": self.env_params}
+        fixed["has_first_defaults"] = self._has_first_defaults
         return Experiment(
             self.agent, self._env, grid=grid, seeds=[seed], bins=bins, **fixed, **amount
         )
@@ -243,6 +253,8 @@ class Experiment:
 
     def _agent(self, group: Group, source: Any, picks: dict[str, Array], seeds: Array) -> Algorithm:
         options = dict(group.options)
+        if self._has_first_defaults:
+            options = first_defaults.options(options, source.observation_space)
         for key in (key for key in self._varying if "." not in key):
             items = self.grid[key]
             if key == "logits_init":
@@ -331,14 +343,16 @@ class Experiment:
                 key: plain
                 for key, item in self.params.items()
                 if (plain := values.to_plain(item)) != values.to_plain(self.agent.defaults()[key])
+                and (key, plain) != ("estimator", "default")
             },
             "env_params": {key: values.to_plain(item) for key, item in self.env_params.items()},
             "grid_keys": sorted(self.grid),
             f"{self.budget.unit}s": self.budget.amount,
             "bins": len(self.edges),
+            **first_defaults.MARK,
         }
         return {
-            "identity": identity,
+            "identity": first_defaults.identity(identity) if self._has_first_defaults else identity,
             "defaults": values.to_plain(self.agent.defaults()),
             "grid": self._plain_grid,
             "seeds": self.seeds.tolist(),

@@ -18,7 +18,7 @@ import numpy as np
 
 from softpg._engine.buffers import Array
 from softpg._support import files
-from softpg.sweeps import block_files, results, values
+from softpg.sweeps import block_files, first_defaults, results, values
 from softpg.sweeps.blocks import Block, Results
 from softpg.sweeps.checkpoints import Checkpoints
 
@@ -49,6 +49,13 @@ class Folder:
     def plans(self) -> list[Plan]:
         return [_read_plan(path) for path in sorted(self.path.glob("plan-*.json"))]
 
+    def has_first_defaults(self) -> bool:
+        """Where the plans have been deleted, a block tells."""
+        identities = [plan["identity"] for plan in self.plans()] or [
+            json.loads(block_files.read_header(path).identity) for path in self.block_paths()[:1]
+        ]
+        return any(map(first_defaults.apply_to, identities))
+
     def check(self, plan: Plan) -> None:
         """Refuses a plan for another experiment than the folder's."""
         for other in self.plans():
@@ -65,7 +72,8 @@ class Folder:
         if not stored:
             return plan
         grid = [[key, _as_stored(items, key, stored)] for key, items in plan["grid"]]
-        return plan | {"identity": stored[0]["identity"], "grid": grid}
+        kept = ("identity", "defaults") if self.has_first_defaults() else ("identity",)
+        return plan | {key: stored[0][key] for key in kept} | {"grid": grid}
 
     @contextlib.contextmanager
     def adopting(self, plan: Plan) -> Iterator[list[Path]]:

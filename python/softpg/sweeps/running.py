@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from softpg._engine.buffers import Array
 from softpg._support import checks, memory
 from softpg._support import progress as bars
 from softpg._support.version import made_by
-from softpg.sweeps import blocks, cohorts, results, workers
+from softpg.sweeps import blocks, cohorts, first_defaults, results, workers
 from softpg.sweeps.blocks import Block, Results
 from softpg.sweeps.experiment import Experiment
 from softpg.sweeps.folder import Folder
@@ -83,12 +84,23 @@ def missing_from(
 ) -> Array:
     """A mask of the learners that are this shard's to run."""
     if folder is not None:
+        differs = folder.has_first_defaults() and _keep_first_defaults(folder, experiment)
         plan = experiment.plan_for_folders()
         if any(group.shares_stream for group in experiment.groups):
             plan[cohorts.PLAN_KEY] = _cohort_size(folder, experiment)
         experiment.plan = folder.fitted(plan)
+        if differs:
+            warnings.warn(first_defaults.NOTICE.format(folder.path), stacklevel=4)
     wanted = np.ones(experiment.shape, bool) if shard is None else _shard(experiment, shard)
     return wanted if folder is None else wanted & (folder.index(experiment.plan).file < 0)
+
+
+def _keep_first_defaults(folder: Folder, experiment: Experiment) -> bool:
+    """Returns whether the request means something else in a new folder."""
+    first_defaults.check(folder.path, experiment.params, experiment.grid)
+    differs = any(group.normalizes for group in experiment.groups)
+    experiment.keep_first_defaults()
+    return differs
 
 
 def _cohort_size(folder: Folder, experiment: Experiment) -> int | None:
