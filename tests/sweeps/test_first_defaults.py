@@ -91,12 +91,13 @@ class Still(gymnasium.Env):
 @pytest.mark.parametrize(
     ("space", "rows"),
     [
-        (spaces.MultiDiscrete([2, 3] + [1] * 70), 6),
+        (spaces.MultiDiscrete([5, 7]), 35),
         (spaces.Dict(action_mask=spaces.MultiBinary(2), place=spaces.Discrete(3)), 12),
     ],
 )
 def test_discrete_observations_keep_their_whole_table(monkeypatch, space, rows):
     monkeypatch.setattr(grids, "_MOST_MASKED_BYTES", 100)
+    monkeypatch.setattr(pg.models, "_TABLE_BITS", {True: 4, False: 4})
     experiment = Experiment("ActorCritic", Still, env_params={"space": space}, steps=1)
 
     def features():

@@ -192,7 +192,9 @@ def test_a_runaway_episode_is_named_and_the_others_are_stored(tmp_path):
     waiting = pg.FiniteMDP([[[1], [1]]], [[0, 0]], terminated=[[0, 1]])
     grid = {"logits_init": [[0, 0], [99, 0]]}
     with pytest.raises(RuntimeError, match=r"(?s)max_episode_steps.*logits_init=\[99, 0\], seed=0"):
-        pg.sweep("ActorCritic", waiting, grid=grid, seeds=2, episodes=3, out=tmp_path)
+        pg.sweep(
+            "ActorCritic", waiting, grid=grid, params={"lr": 0}, seeds=2, episodes=3, out=tmp_path
+        )
     with pytest.warns(UserWarning, match="2 of 4 runs"):
         assert pg.load_results(tmp_path)["finished"][0].all()
 

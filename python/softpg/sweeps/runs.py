@@ -178,6 +178,7 @@ class _Run:
             array[...] = state[name]
         for number, trajectories in enumerate(self._packer.trajectories):
             trajectories.fill({x: state[f"steps{number}.{x}"] for x in trajectories.contents()})
+        self._rollout.make_room(rebind=bool(self._packer.trajectories))  # Filling may move them.
 
     def _score(self) -> None:
         out, source = self._out, self._source
