@@ -3,33 +3,28 @@
 import contextlib
 import dataclasses
 import functools
-import inspect
 import itertools
 import math
-import reprlib
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from softpg import estimators
 from softpg._engine.buffers import Array
-from softpg._engine.options import Option, options_of
+from softpg._engine.options import options_of
 from softpg._support import checks, memory
 from softpg.agents import Algorithm
 from softpg.algorithms import AGENTS, agent_class
-from softpg.estimators import Estimator
 from softpg.models import model_from
 from softpg.rollout import loop
 from softpg.rollout.opening import Recipe
 from softpg.rollout.recorders import bin_edges
-from softpg.sweeps import first_defaults, results, values
+from softpg.sweeps import arguments, first_defaults, results, values
 from softpg.sweeps.user_code import UserCode
 
 SEEDS, BINS = 30, 100  # The defaults.
 _SET_BY_THE_SWEEP = {"seed", "learners"}
-_MOST_SEEDS = 10**8
-_MOST_VALUES = 10**6
 _MOST_GROUPS = 10**5
 
 
@@ -77,16 +72,20 @@ class Experiment:
         known = options_of(self.agent)
         self._env = env
         self.params = {
-            key: _option(known, key, item) for key, item in _table("params", params).items()
+            key: arguments.option(known, key, item)
+            for key, item in arguments.table("params", params).items()
         }
-        self.env_params = _table("env_params", env_params)
-        self.most_copies = _most_copies(env, self.env_params)
-        self.grid = {key: _axis(known, key, items) for key, items in _table("grid", grid).items()}
+        self.env_params = arguments.table("env_params", env_params)
+        self.most_copies = arguments.most_copies(env, self.env_params)
+        self.grid = {
+            key: arguments.axis(known, key, items)
+            for key, items in arguments.table("grid", grid).items()
+        }
         self._check_keys()
         self._swept = list(_within("estimator", self.grid))
         self.budget = loop.Budget.of(steps, episodes)
         self.edges = bin_edges(self.budget.amount, checks.whole("bins", bins, high=10**7))
-        self.seeds = _seeds(seeds)
+        self.seeds = arguments.seed_list(seeds)
         self.shape = (*map(len, self.grid.values()), len(self.seeds))
         self.learners = math.prod(self.shape)
         memory.require(32 * self.learners, f"listing {self.learners:,} runs", "Use a smaller grid.")
@@ -305,16 +304,11 @@ class Experiment:
     @property
     def _plain_grid(self) -> list[list[Any]]:
         """Objects are told apart by their places."""
-        return [
-            [
-                key,
-                [
-                    values.to_plain(x, lambda _, i=i: str(i), self._swept)
-                    for i, x in enumerate(items)
-                ],
-            ]  # type: ignore[misc]
-            for key, items in self.grid.items()
-        ]
+
+        def plain(place: int, item: Any) -> Any:
+            return values.to_plain(item, lambda _: str(place), self._swept)
+
+        return [[key, [*itertools.starmap(plain, enumerate(x))]] for key, x in self.grid.items()]
 
     def plan_for_folders(self) -> dict[str, Any]:
         """There a grid's objects must be known again by their contents."""
@@ -328,7 +322,7 @@ class Experiment:
             for key, items in self.grid.items()
         ]
         for key, plains in grid:
-            _require_distinct(str(key), [*map(values.text, plains)], self.grid[str(key)])
+            arguments.require_distinct(str(key), [*map(values.text, plains)], self.grid[str(key)])
         return self.plan | {"grid": grid, "hashed_by": "joblib"}
 
     @functools.cached_property
@@ -376,79 +370,3 @@ def _is_default(value: Any) -> bool:
 def _within(owner: str, options: dict[str, Any]) -> dict[str, Any]:
     prefix = f"{owner}."
     return {key.removeprefix(prefix): v for key, v in options.items() if key.startswith(prefix)}
-
-
-def _most_copies(env: Any, options: dict[str, Any]) -> int | None:
-    """A vector environment's ``num_envs``, as a limit on the runs in a block."""
-    if "num_envs" in options and callable(env) and "num_envs" in inspect.signature(env).parameters:
-        return checks.whole('env_params["num_envs"]', options["num_envs"])
-    return None
-
-
-def _table(name: str, given: Any) -> dict[str, Any]:
-    if given is not None and not (
-        isinstance(given, Mapping) and all(type(k) is str for k in given)
-    ):
-        raise TypeError(f"{name} must map names to values, got {given!r}")
-    return dict(given or {})
-
-
-def _option(known: dict[str, Option], key: str, value: Any) -> Any:
-    """One value of an agent's option. A list would be taken for one value per learner."""
-    if value is None:
-        return None
-    if key == "model":
-        return model_from(value)
-    if key in known and known[key].per_learner:
-        if isinstance(value, bool):
-            raise TypeError(f"{key} must be a number, got {value}")
-        return known[key].checked(key, checks.real(key, value))
-    if key == "logits_init" and checks.reals(key, value).ndim > 1:
-        raise ValueError(f"logits_init must be one number per action, got {value!r}")
-    if key == "estimator" and not (isinstance(value, str | Estimator) or callable(value)):
-        raise TypeError(
-            f"estimator must be one name or function; to compare several, put them in the grid. Got {value!r}"
-        )
-    return estimators.checked(value) if key == "estimator" else value
-
-
-def _axis(known: dict[str, Option], key: str, items: Any) -> list[Any]:
-    if isinstance(items, str | Mapping | set) or not isinstance(items, Iterable):
-        raise TypeError(f"grid[{key!r}] must be a list of values, got {items!r}")
-    listed = _listed(f"grid[{key!r}]", items, _MOST_VALUES)
-    options = [_option(known, key, item) for item in listed]
-    plains = (values.to_plain(item, lambda x: str(id(x))) for item in options)
-    _require_distinct(key, [*map(values.text, plains)], options)
-    return options
-
-
-def _require_distinct(key: str, texts: list[str], items: list[Any]) -> None:
-    if not texts or len(set(texts)) < len(texts):
-        raise ValueError(
-            f"grid[{key!r}] must list at least one value and none twice, got {reprlib.repr(items)}"
-        )
-
-
-def _listed(name: str, items: Iterable[Any], most: int) -> list[Any]:
-    """An iterator may be endless, and a range too long for ``len``."""
-    listed = (
-        [] if isinstance(items, range) and items[most:] else [*itertools.islice(items, most + 1)]
-    )
-    if len(listed) > most or (isinstance(items, range) and items[most:]):
-        raise ValueError(f"{name} may have at most {most:,} values, got {reprlib.repr(items)}")
-    return listed
-
-
-def _seeds(seeds: Any) -> Array:
-    if isinstance(seeds, str) or not isinstance(seeds, Iterable):
-        return np.arange(checks.whole("seeds", seeds, high=_MOST_SEEDS))
-    if isinstance(seeds, range) and seeds and not seeds[_MOST_SEEDS:]:
-        first, last = (checks.whole("each of seeds", seeds[end], 0) for end in (0, -1))
-        return np.arange(first, last + np.sign(seeds.step), seeds.step)
-    most = _MOST_SEEDS if isinstance(seeds, Sized) else _MOST_VALUES
-    listed = [checks.whole("each of seeds", seed, 0) for seed in _listed("seeds", seeds, most)]
-    if not listed or len(set(listed)) < len(listed):
-        raise ValueError(
-            f"seeds must list at least one seed and none twice, got {reprlib.repr(listed)}"
-        )
-    return np.array(listed, np.int64)
