@@ -1,7 +1,5 @@
-"""Single agents in someone else's loop, and the learners that have no fused peer."""
+"""Single agents in someone else's loop."""
 
-import contextlib
-import multiprocessing
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -87,19 +85,3 @@ def training() -> Iterator[Row]:
         yield Row(
             "pg.train", f"{kind.__name__} on {name}", {OURS: seconds["both"] - seconds[OURS]}, note
         )
-
-
-def networks() -> Iterator[Row]:
-    cores, learners, steps = pg.get_num_threads(), 2000, 2000
-    options = {"params": {"model": pg.MLP((10, 10)), "gamma": 1}, "seeds": learners, "steps": steps}
-    with contextlib.closing(multiprocessing.get_context("spawn").Pool(cores)) as pool:
-        calls = {
-            OURS: lambda: pg.sweep(pg.ActorCritic, "softpg/DotReacher-v0", **options),
-            "PyTorch": lambda: pool.map(plain_agents.torch_actor_critic, [steps] * cores, 1),
-        }
-        seconds = race(calls, 2, warm=False)
-    per_step = {
-        OURS: seconds[OURS] / (learners * steps),
-        "PyTorch": seconds["PyTorch"] / (cores * steps),
-    }
-    yield Row("network sweep", "2,000 learners on DotReacher, a step", per_step)

@@ -1,8 +1,6 @@
-"""One learner at a time, as people usually write it in NumPy and PyTorch."""
+"""One learner at a time, as people usually write it in NumPy."""
 
-import gymnasium
 import numpy as np
-import torch
 
 
 class NumpyAgent:
@@ -44,29 +42,3 @@ def numpy_tiles(tiles=4, tilings=8):
     return NumpyAgent(
         firsts[-1] + 1, 3, lambda x: (x * scale + shifts).astype(int) @ strides + firsts
     )
-
-
-def torch_actor_critic(steps):
-    """The paper's networks on DotReacher, on one core."""
-    torch.set_num_threads(1)
-
-    def network(outputs):
-        linear, relu = torch.nn.Linear, torch.nn.ReLU
-        return torch.nn.Sequential(
-            linear(2, 10), relu(), linear(10, 10), relu(), linear(10, outputs)
-        )
-
-    actor, critic, env = network(9), network(1), gymnasium.make("softpg:softpg/DotReacher-v0")
-    optimizer = torch.optim.Adam([*actor.parameters(), *critic.parameters()], 3e-4, fused=True)
-    here = torch.from_numpy(env.reset(seed=0)[0])
-    for _ in range(steps):
-        log_probs = actor(here).log_softmax(0)
-        action = int(torch.multinomial(log_probs.exp(), 1))
-        there, reward, terminated, truncated, _ = env.step(action)
-        with torch.no_grad():
-            target = reward + (0 if terminated else critic(torch.from_numpy(there)))
-        delta = target - critic(here)
-        optimizer.zero_grad()
-        (delta**2 / 2 - delta.detach() * log_probs[action]).backward()
-        optimizer.step()
-        here = torch.from_numpy(env.reset()[0] if terminated or truncated else there)

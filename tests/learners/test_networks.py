@@ -1,5 +1,8 @@
 """The network kernels against autograd, and their promises about bits."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -192,3 +195,16 @@ pg.train(agent, "softpg/CartPole-v0", steps=10_000)
 print(agent.probs([0, 0, 0.1, 0.5])[1] > 0.7, sys.float_info.min / 2 > 0)
 """
     assert python(script) == "True True"
+
+
+def test_a_folder_of_format_1_opens_and_goes_on(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "fixtures/sweep-1-network", tmp_path / "x")
+    stored = pg.load_results(folder)["final_value"]
+    assert_allclose(stored, [[0.44734647, 0.70571666], [0.46181959, 0.49392944]], atol=1e-8)
+    request = {"grid": {"lr": [0.01, 0.001]}, "seeds": 3, "steps": 300, "bins": 3}
+    request["params"] = {"model": pg.MLP((4,)), "estimator": "reg"}
+    results = pg.sweep(pg.PPO, "softpg/Chain-v0", **request, out=folder)["final_value"]
+    assert_array_equal(results[:, :2], stored)
+    assert_allclose(
+        results, pg.sweep(pg.PPO, "softpg/Chain-v0", **request)["final_value"], atol=1e-4
+    )

@@ -100,7 +100,7 @@ class AdamLinearMap(LinearMap):
     def __init__(self, feature_map: FeatureMap, initial: Array, diverged: Array) -> None:
         super().__init__(feature_map, initial, diverged)
         parts = [range(self._outputs - 1), range(self._outputs - 1, self._outputs)]
-        self.optimiser = Optimiser(self.array, parts, True, self.diverged)
+        self.optimiser = Optimiser(self.array, parts, self.diverged)
         self.bytes_per_learner *= self.optimiser.copies + 2
 
     def apply_gradients(self, features: Features, actor: Direction, critic: Direction) -> Kernel:

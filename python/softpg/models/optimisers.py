@@ -1,4 +1,4 @@
-"""Steps along summed gradients, by Adam or plainly."""
+"""Adam's steps along summed gradients, for linear maps."""
 
 from softpg import _core
 from softpg._engine import buffers
@@ -12,18 +12,17 @@ class Optimiser:
     Adam is lazy: only rows in use move, and each counts its own steps.
     """
 
-    def __init__(self, weights: Array, parts: list[range], adam: bool, diverged: Array) -> None:
-        self.copies = 4 if adam else 2
-        """The arrays of the weights' size that there are in all."""
+    copies = 4
+    """The arrays of the weights' size that there are in all."""
+
+    def __init__(self, weights: Array, parts: list[range], diverged: Array) -> None:
         advice = 'Use fewer learners, a smaller model, or optimizer="sgd".'
         memory.require(self.copies * weights.nbytes, "the weights and their optimiser", advice)
         self._weights = weights
         self._parts = parts
         self._diverged = diverged
         self.gradients = buffers.aligned(weights.shape)
-        self.averages = {
-            name: buffers.aligned(weights.shape) for name in ("means", "squares") if adam
-        }
+        self.averages = {name: buffers.aligned(weights.shape) for name in ("means", "squares")}
         self.states = buffers.aligned((len(parts), *weights.shape[:2], 3))
 
     def state(self) -> dict[str, Array]:
