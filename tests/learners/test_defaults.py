@@ -115,9 +115,19 @@ def test_a_steady_task_keeps_its_policy():
 def test_the_default_model_suits_the_space(rng, space, show, model):
     agent = pg.ActorCritic(space, 2, seed=0)
     assert type(agent.model) is model
-    for bit in rng.integers(2, size=3000):
+    for bit in rng.integers(2, size=8000):
         agent.observe(agent.act(np.array(show(bit))) == bit, None, True)
     assert min(agent.probs(np.array(show(bit)))[bit] for bit in (0, 1)) > 0.9
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+@pytest.mark.parametrize("wild", ["reward", "observation"])
+def test_one_wild_number_does_not_stop_learning(rng, kind, wild):
+    agent = kind((1,), 2, seed=0)
+    for step, bit in enumerate(rng.integers(2, size=8000)):
+        action = agent.act([1e12 if (step, wild) == (100, "observation") else float(bit)])
+        agent.observe(1e6 if (step, wild) == (100, "reward") else float(action == bit), None, True)
+    assert min(agent.probs([float(bit)])[bit] for bit in (0, 1)) > 0.9
 
 
 def test_late_outcomes_do_not_overshoot():

@@ -72,7 +72,7 @@ def test_the_demo_shows_the_mountain_car_swap(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("env", "chosen", "target"),
     [
-        ("CartPole-v1", "Reinforce(model=Linear", 475),
+        ("CartPole-v1", "ActorCritic(model=Tiles", 475),
         ("FrozenLake-v1", "ActorCritic(model=Tabular", 0.7),
         ("Taxi", "ActorCritic(model=Tabular", 0.8 * 7.93),
         ("CliffWalking", "ActorCritic(model=Tabular", 1.2 * -13),
@@ -86,9 +86,9 @@ def test_the_train_command_learns_with_no_options(capsys, env, chosen, target):
     assert float(printed.split("final policy: ")[1].split(",")[0]) >= target
 
 
-def test_reinforce_learns_cart_pole_with_no_options():
-    env = gymnasium.make("CartPole-v1")
-    agent = pg.Reinforce(env.observation_space, env.action_space, learners=16, seed=0)
+def test_textbook_reinforce_learns_cart_pole():
+    spaces = (env := gymnasium.make("CartPole-v1")).observation_space, env.action_space
+    agent = pg.Reinforce(*spaces, estimator="reg", learners=16, seed=0)
     returns = pg.train(agent, "softpg/CartPole-v0", steps=500_000).mean_return(100)
     assert np.median(returns) > 475
     assert returns.min() > 400
@@ -96,8 +96,9 @@ def test_reinforce_learns_cart_pole_with_no_options():
 
 @pytest.mark.parametrize("agent", [pg.Reinforce, pg.ActorCritic, pg.PPO])
 @pytest.mark.parametrize("model", [pg.Tabular(), pg.Linear(), pg.MLP()], ids=str)
-def test_every_pairing_learns_the_chain_with_default_step_sizes(agent, model):
-    """The uniform policy is worth 0.26 and the best 0.81. REG gets stuck on an odd seed."""
+def test_named_estimators_learn_the_chain_with_their_default_step_sizes(agent, model):
+    """The uniform policy is worth 0.26 and the best 0.81. REG gets stuck on an odd seed, which
+    the default must not: test_defaults.py asks that of every seed."""
     estimators = ["reg", "alt", "guarded"] * 5
     population = agent(5, 2, model=model, gamma=0.9, learners=15, estimator=estimators, seed=0)
     pg.train(population, "softpg/Chain-v0", steps=6000 if isinstance(model, pg.MLP) else 12_000)

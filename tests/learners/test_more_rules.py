@@ -313,3 +313,8 @@ def test_learners_with_different_options_ignore_each_other(agent_type, name, val
     assert len(np.unique(together)) == together.size
     for value in values:
         assert_array_equal(run([value], [3])[0, 0], together[values.index(value), 3])
+
+
+def test_alt_is_reg_with_a_log_barrier_of_minus_delta():
+    (_, alt), (_, reg) = one_step(-0.7, estimator="alt"), one_step(-0.7, log_barrier=0.7)
+    assert_allclose(alt - alt.mean(), reg)

@@ -46,7 +46,7 @@ struct TrackMoments {
   X(barrier) X(steps) X(pending) X(surplus_sum) \
   X(square_sum) X(leak_sum) X(first_reward) X(gap) \
   X(has_ended) X(has_gone_on) X(mean_reward) X(mean_leak) \
-  X(level) X(variance) X(advantages) X(advantage_pending) \
+  X(level) X(variance) X(surplus_limit) X(advantages) X(advantage_pending) \
   X(advantage_sum) X(advantage_square) X(advantage_gain) X(surplus_usual) \
   X(surplus_recent) X(surplus_brief) X(surplus_slow_noise) X(surplus_fast_noise) \
   X(surplus_wander) X(reward_usual) X(reward_recent) X(reward_brief) \
@@ -59,7 +59,7 @@ struct Scales {
 #define SOFTPG_ROW(name) name,
   enum Row : Size { SOFTPG_SCALE_ROWS(SOFTPG_ROW) row_count };
 #undef SOFTPG_ROW
-  enum Placing { in_place, fixed_scale, moving_scale };
+  enum Placing { in_place, fixed_scale, moving_scale, from_below };
   Rows<double> rows;  ///< [row_count, learners]
 };
 

@@ -25,6 +25,8 @@ struct ScalesOf {
   static constexpr double barrier_per_drop = 40;
   static constexpr double advantage_rate = 1e-4;
   static constexpr double most_advantage = 10;
+  /// In deviations. One wild reward then costs hundreds of steps, and not the rest of the run.
+  static constexpr double outlier = 100;
 
   Scales scales;
   L lanes;
@@ -51,7 +53,9 @@ struct ScalesOf {
   /// `discount` is 0 after termination.
   void track_reward(Live live, Doubles reward, Doubles discount, Live terminated) const {
     const Doubles leak = 1.0 - discount;
-    const Doubles surplus = reward - leak * (*this)[level];
+    const Doubles limit = (*this)[surplus_limit];
+    const Doubles whole = reward - leak * (*this)[level];
+    const Doubles surplus = select(limit > Doubles(0), xsimd::clip(whole, -limit, limit), whole);
     add(surplus_sum, live, surplus);
     add(square_sum, live, surplus * surplus);
     add(leak_sum, live, leak);
@@ -86,7 +90,10 @@ struct ScalesOf {
     // The first surplus is measured from no level at all, and would carry the rewards' offset.
     const Live is_sound = ~(is_first & leaks);
     self.watch_for_drops(due, count, total, zero_unless(is_sound, surplus), gained);
-    self.blend(variance, due, slow, zero_unless(is_sound, self[square_sum] * share));
+    const Doubles spread = xsimd::sqrt(
+        self.blend(variance, due, slow, zero_unless(is_sound, self[square_sum] * share)));
+    const Live is_known = (total > Doubles(early)) & (spread > 1e-9 * xsimd::abs(earned));
+    self.set(surplus_limit, due, zero_unless(is_known, outlier * spread));
     self.place_values(due, total);
     for (const Scales::Row row : {pending, surplus_sum, square_sum, leak_sum})
       self.set(row, due, Doubles(0));
@@ -141,15 +148,19 @@ struct ScalesOf {
         (((*this)[gap] == Doubles(0)) & (total > Doubles(period)));
     const Doubles hope =
         xsimd::sqrt((*this)[variance]) * optimism_steps / ((optimism_steps + total) * leak);
-    const Doubles base = select(keeps_zero, xsimd::max((*this)[level], Doubles(0)),
-                                zero_unless(leak > Doubles(1e-9), (*this)[level] + hope));
+    // A network extrapolates away from 0, so from below the level it makes new states look better.
+    const Live is_network = (*this)[placing] == Doubles(Scales::from_below);
+    const Doubles costs = zero_unless(is_network, 1.5 * (*this)[level]);
+    const Doubles base =
+        select(keeps_zero, select((*this)[level] > Doubles(0), (*this)[level], costs),
+               zero_unless(leak > Doubles(1e-9), (*this)[level] + hope));
     const Doubles rest = (*this)[mean_reward] - leak * base;
     // A linear critic under plain steps learns alike at any scale, so its scale never has to move.
     const Doubles fixed =
         select((*this)[gap] > Doubles(0), (*this)[gap], xsimd::abs((*this)[first_reward]));
     const Doubles moving =
         xsimd::sqrt(((*this)[variance] + rest * rest) / xsimd::max(leak, Doubles(1e-3)));
-    const Doubles size = select((*this)[placing] == Doubles(Scales::moving_scale), moving, fixed);
+    const Doubles size = select((*this)[placing] >= Doubles(Scales::moving_scale), moving, fixed);
     const Doubles unit =
         select((size > Doubles(1e-150)) & (size > 1e-13 * xsimd::abs(base)), size, fixed);
     const Doubles sound = select((unit > Doubles(1e-150)) & is_finite(unit), unit, Doubles(1));
@@ -169,8 +180,12 @@ struct ScalesOf {
                              (gain == Doubles(0)));
     if (!xsimd::any(due)) [[likely]]
       return gain;
-    const Doubles rate = rate_of(waiting, add(advantages, due, waiting), advantage_rate);
-    const Doubles size = xsimd::sqrt(blend(advantage_square, due, rate, sum / waiting));
+    const Doubles recent = sum / waiting;
+    const Live outdated =
+        (recent > Doubles(0)) & (recent * (outlier * outlier) < (*this)[advantage_square]);
+    const Doubles usual = rate_of(waiting, add(advantages, due, waiting), advantage_rate);
+    const Doubles rate = select(outdated, xsimd::max(usual, Doubles(0.25)), usual);
+    const Doubles size = xsimd::sqrt(blend(advantage_square, due, rate, recent));
     // What is left when the offset cancels is rounding, and no signal.
     const Doubles least = 1e-12 * xsimd::abs((*this)[offset]) + 1e-150;
     set(advantage_gain, due, zero_unless(size > least, 1.0 / size));

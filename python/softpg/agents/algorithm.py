@@ -48,14 +48,14 @@ class Algorithm(Agent):
         "normalized sgd": {
             "Tabular": (0.2, 0.05),
             "Tiles": (3.0, 0.5),
-            "Linear": (0.3, 0.1),
-            "MLP": (0.003, 0.01),
+            "Linear": (0.2, 0.1),
+            "MLP": (0.007, 0.01),
         },
         "normalized adam": {
             "Tabular": (0.03, 0.01),
             "Tiles": (0.03, 0.3),
             "Linear": (0.02, 0.02),
-            "MLP": (0.0003, 0.001),
+            "MLP": (0.0002, 0.0003),
         },
         "adam": {
             "Tabular": (0.01, 0.01),

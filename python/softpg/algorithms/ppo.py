@@ -63,13 +63,13 @@ class PPO(Algorithm):
             "Tabular": (1.5, 0.02),
             "Tiles": (45.0, 0.1),
             "Linear": (4.0, 0.02),
-            "MLP": (0.03, 0.01),
+            "MLP": (0.1, 0.01),
         },
         "normalized adam": {
             "Tabular": (0.03, 0.02),
             "Tiles": (0.03, 0.3),
             "Linear": (0.02, 0.05),
-            "MLP": (0.0005, 0.002),
+            "MLP": (0.0005, 0.001),
         },
         "adam": {
             "Tabular": (0.02, 0.02),

@@ -48,13 +48,13 @@ class Reinforce(Algorithm):
             "Tabular": (0.07, 0.05),
             "Tiles": (1.0, 0.1),
             "Linear": (0.1, 0.03),
-            "MLP": (0.003, 0.01),
+            "MLP": (0.007, 0.01),
         },
         "normalized adam": {
             "Tabular": (0.02, 0.03),
             "Tiles": (0.2, 0.3),
             "Linear": (0.03, 0.1),
-            "MLP": (0.002, 0.01),
+            "MLP": (0.001, 0.003),
         },
         "adam": {
             "Tabular": (0.03, 0.03),

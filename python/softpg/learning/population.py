@@ -15,7 +15,7 @@ from softpg.estimators import Estimator, Estimators
 from softpg.learning import scales
 from softpg.learning.state import State, Table, Weights
 from softpg.mdp import FiniteMDP
-from softpg.models import Model, Parameters, Samples, escort
+from softpg.models import MLP, Model, Parameters, Samples, escort
 from softpg.spaces import Layout
 
 # Policies are tabulated for this many (learner, state, action) triples at a time.
@@ -70,6 +70,8 @@ class Population:
         """Values that were given, that do not learn or that are only relative stay as they are."""
         moves = discounts and self.critic.rates is not None
         kind = scales.FIXED_SCALE if self.weights.fits_in_turn else scales.MOVING_SCALE
+        if isinstance(self.options["model"], MLP) and not self.layout.discrete.all():
+            kind = scales.FROM_BELOW
         return scales.Scales(
             np.where(moves & (self.numbers["critic_init"] == 0), kind, scales.IN_PLACE)
         )

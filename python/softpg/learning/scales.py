@@ -8,7 +8,7 @@ from softpg._engine.buffers import Array, Kernel
 from softpg._engine.graph import Binding, Graph, Node
 from softpg._engine.values import Value, apply
 
-IN_PLACE, FIXED_SCALE, MOVING_SCALE = range(3)
+IN_PLACE, FIXED_SCALE, MOVING_SCALE, FROM_BELOW = range(4)
 """How a learner's values come from its model's outputs, as in normalisation.hpp."""
 
 
