@@ -13,6 +13,8 @@ SETS = ["baseline", "avx2", "avx512"]
 NATIVE_TESTS = [
     "kernels",
     "envs/test_simulators.py",
+    "learners/test_networks.py::test_outputs_and_gradients_match_autograd",
+    "learners/test_networks.py::test_bits_depend_on_neither_neighbours_nor_threads",
     "learners/test_rules.py",
     "learners/test_repeatability.py",
 ]

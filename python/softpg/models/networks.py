@@ -153,7 +153,7 @@ class Networks(Parameters):
         )
 
     def apply_gradients(self, features: Features, actor: Direction, critic: Direction) -> Kernel:
-        parts = {}
+        parts: dict[str, Array] = {}
         for name, part in (("logit", actor), ("value", critic)):
             if part is not None:
                 parts |= {f"{name}_directions": np.atleast_2d(part[0]), f"{name}_rates": part[1]}
