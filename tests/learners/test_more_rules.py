@@ -1,7 +1,9 @@
 """PPO, traces, Adam, networks and the rivals, against PyTorch's autograd and plain NumPy."""
 
 import copy
+import itertools
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -99,8 +101,8 @@ def test_traces_match_the_accumulating_form(rng, estimator):
             0.63 * value_trace * (not ended),
             reached,
         )
-    assert_allclose(agent.weights, table, atol=5e-5)  # Faded steps are dropped.
-    assert_allclose([agent.value(state) for state in range(4)], values, atol=1e-4)
+    assert_allclose(agent.weights, table, atol=1e-9)
+    assert_allclose([agent.value(state) for state in range(4)], values, atol=1e-9)
 
 
 def test_average_reward_prefers_the_better_cycle():
@@ -318,3 +320,41 @@ def test_learners_with_different_options_ignore_each_other(agent_type, name, val
 def test_alt_is_reg_with_a_log_barrier_of_minus_delta():
     (_, alt), (_, reg) = one_step(-0.7, estimator="alt"), one_step(-0.7, log_barrier=0.7)
     assert_allclose(alt - alt.mean(), reg)
+
+
+@pytest.mark.parametrize("estimator", ["reg", "alt", "guarded", "natural"])
+@pytest.mark.parametrize(("lam", "key"), [(0.05, None), (0.8, None), (1, None), (0.8, "keyed")])
+@pytest.mark.parametrize(("model", "actions"), [(pg.Tabular(), 5), (pg.Tiles(3, 4), 3)], ids=str)
+def test_traces_are_dense_traces(rng, estimator, lam, key, model, actions):
+    """Under "guarded", a step's share depends on the sign of δ, so there is a trace for each."""
+    is_table = isinstance(model, pg.Tabular)
+    space = gymnasium.spaces.Discrete(30) if is_table else gymnasium.spaces.Box(0, 1, (2,), float)
+    options = {"lr": 0.002, "critic_lr": 0.01, "gamma": 0.999, "lam": lam, "model": model}
+    agent = pg.ActorCritic(space, actions, estimator=estimator, seed=0, **options)
+    weights = np.zeros((len(agent.weights), actions + 1))
+    traces, path = (
+        np.zeros((2, *weights.shape)),
+        rng.integers(30, size=401) if is_table else rng.random((401, 2)),
+    )
+
+    def features(observation):
+        probe = pg.ActorCritic(space, 1, model=model, estimator="alt", lr=1)
+        probe.act(observation)
+        probe.observe(1.0, None, True)
+        return probe.weights[:, 0]
+
+    for t, (here, there) in enumerate(itertools.pairwise(map(features, path))):
+        action, reward, ended = agent.act(path[t], key=key), rng.normal(), t in (9, 300)
+        agent.observe(reward, path[t + 1], ended, key=key)
+        logits, values = here @ weights[:, :-1], weights[:, -1]
+        delta = reward + 0.999 * (there @ values) * (not ended) - here @ values
+        for trace, sign in zip(traces, (1, -1), strict=True):
+            if estimator == "natural":
+                score = np.eye(actions)[action] / formulas.probs(logits)
+            else:
+                score = sign * formulas.logit_gradient(logits, action, float(sign), estimator)
+            trace += np.outer(here, [*0.002 * np.ravel(score), 0.01])
+        weights += delta * traces[int(delta < 0)]
+        traces *= 0.999 * lam * (not ended)
+    assert_allclose(agent.weights, weights[:, :-1], atol=1e-9)
+    assert agent.value(path[-1]) == pytest.approx(there @ weights[:, -1], abs=1e-9)

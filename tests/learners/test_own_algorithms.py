@@ -113,7 +113,7 @@ def test_sarsa(rng, lam):
         trace[state, action] += 1
         delta = reward + discount * table[reached, following] - table[state, action]
         table, trace = table + 0.2 * delta * trace, trace * discount * lam
-    assert_allclose(agent.weights, table, atol=1e-3 * lam + 1e-12)
+    assert_allclose(agent.weights, table, atol=1e-9)
     assert_allclose(agent.probs(1), special.softmax(agent.weights[1]))
 
 

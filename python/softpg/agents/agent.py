@@ -75,7 +75,7 @@ class Agent(AgentOptions, abc.ABC):
         decisions = self.decisions
         decision = decisions.open.get(key)
         if decision is None:
-            decision = decisions.spare(self)
+            decision = decisions.spare(self, key is not None)
         elif key is not None and greedy is False:
             decision.check_free(key, active)
         if greedy is not False and checks.flag("greedy", greedy):
@@ -150,7 +150,9 @@ class Agent(AgentOptions, abc.ABC):
         return snapshots.restore, (type(self), *snapshots.take(self))
 
     @abc.abstractmethod
-    def new_rollout(self, num_envs: int, by_hand: bool = False) -> RolloutState:
+    def new_rollout(
+        self, num_envs: int, by_hand: bool = False, keyed: bool = False
+    ) -> RolloutState:
         """The algorithm, bound to buffers for this many episodes at once."""
 
     def probs(self, observation: Any, mask: ArrayLike | None = None) -> Array:

@@ -15,10 +15,11 @@ from softpg.agents.options import AgentOptions
 from softpg.estimators import Estimator
 from softpg.learning.learner import Learner
 from softpg.learning.population import Population
-from softpg.learning.program import Policy, Program
+from softpg.learning.program import Policy, Program, Use
 from softpg.learning.rollout_state import RolloutState
 from softpg.learning.steps import Step
 from softpg.models import MLP, Tiles, default_model, model_from
+from softpg.models.linear_map import LinearMap
 
 _BONUSES = ("entropy", "log_barrier", "gradient_noise")
 _NOT_HOOKS = ("act", "observe", "probs", "logits", "value")
@@ -71,7 +72,7 @@ class Algorithm(Agent):
     """Define ``policy(self, learner, observation)`` to give other probabilities than the softmax."""
 
     if TYPE_CHECKING:
-        _programs = dict[tuple[bool, bool], Program]()
+        _programs = dict[Use, Program]()
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -135,6 +136,9 @@ class Algorithm(Agent):
             self._check_baseline()
         else:
             self._go_without_estimator(given)
+        if (kinds := self.program().trace_kinds) and isinstance(population.weights, LinearMap):
+            population.weights.add_traces(kinds)
+            self._programs.clear()
         for name in population.numbers:
             self._show(name)
         if self.mdp is not None:
@@ -209,17 +213,22 @@ class Algorithm(Agent):
         if self.escort is not None:
             raise ValueError('estimator "alt" and "guarded" are for a softmax, but escort is set')
 
-    def program(self, shared: bool = False, by_hand: bool = False) -> Program:
-        """The recording of ``update``: for ``shared`` copies or not, and for ``act`` or ``train``."""
-        if (key := (shared, by_hand)) not in self._programs:
-            self._programs[key] = program = Program(self, self.population, *key)
+    def program(self, *how: bool) -> Program:
+        """The recording of ``update`` for a ``Use``."""
+        if (use := Use(*how)) not in self._programs:
+            self._programs[use] = program = Program(self, self.population, use)
             is_ours = type(self).__module__.startswith("softpg.")
             if self.population.estimators.numbers or not is_ours:
-                _require_same(program, Program(self, self.population, *key))
-        return self._programs[key]
+                _require_same(program, Program(self, self.population, use))
+        return self._programs[use]
 
-    def new_rollout(self, num_envs: int, by_hand: bool = False) -> RolloutState:
-        return RolloutState(self.program(num_envs != self.population.size, by_hand), num_envs)
+    def new_rollout(
+        self, num_envs: int, by_hand: bool = False, keyed: bool = False
+    ) -> RolloutState:
+        keyed = keyed and self.population.weights.traces is not None
+        return RolloutState(
+            self.program(num_envs != self.population.size, by_hand, keyed), num_envs
+        )
 
 
 def _require_same(first: Program, second: Program) -> None:

@@ -29,7 +29,9 @@ def migrated(
 ) -> dict[str, Array]:
     """``expected`` holds a new agent's arrays, which stand in for what was not yet kept."""
     num_actions, weights = population.num_actions, population.weights
-    found = {name: array for name, array in expected.items() if "state." in name}
+    found = {
+        name: array for name, array in expected.items() if "state." in name or "traces." in name
+    }
     found |= {name: array for name, array in expected.items() if name.endswith(".reached")}
     found |= {f"state.{new}": arrays[old].reshape(-1, 1, 1) for old, new in _AVERAGES.items()}
     for name, array in arrays.items():

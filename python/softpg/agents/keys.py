@@ -19,7 +19,9 @@ class Owner(Protocol):
     population: Population
     learners: int | None
 
-    def new_rollout(self, num_envs: int, by_hand: bool = False) -> RolloutState: ...
+    def new_rollout(
+        self, num_envs: int, by_hand: bool = False, keyed: bool = False
+    ) -> RolloutState: ...
 
 
 class Decisions:
@@ -34,17 +36,17 @@ class Decisions:
         self.room = MOST_RESTING
         self._spare: list[PendingDecision] = []
 
-    def spare(self, agent: Owner) -> PendingDecision:
-        if self._spare:
+    def spare(self, agent: Owner, keyed: bool) -> PendingDecision:
+        if self._spare and keyed:
             return self._spare.pop()
-        rollout = agent.new_rollout(agent.population.size, by_hand=True)
+        rollout = agent.new_rollout(agent.population.size, by_hand=True, keyed=keyed)
         return SingleDecision(rollout) if agent.learners is None else PopulationDecision(rollout)
 
     def peek(
         self, agent: Owner, decision: PendingDecision, observation: Any, mask: Any, active: Any
     ) -> Any:
         """A greedy action, found elsewhere so as to leave ``decision`` waiting."""
-        other = self.spare(agent)
+        other = self.spare(agent, keyed=True)
         try:
             action = other.act(observation, mask, active, True)
             np.copyto(decision.waiting, other.waiting, where=decision.waiting == IDLE)
@@ -79,4 +81,6 @@ class Decisions:
     def close(self, key: Hashable) -> None:
         """Making one costs a hundred steps, so it is kept for the next key."""
         self.resting.pop(key, None)
-        self._spare.append(self.open.pop(key))
+        decision = self.open.pop(key)
+        if key is not None:
+            self._spare.append(decision)

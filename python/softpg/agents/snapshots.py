@@ -129,8 +129,11 @@ def restore(kind: Callable[..., A], description: dict[str, Any], arrays: Arrays)
             if name.endswith("lengths")
         )
         agent.new_rollout(len(next(stored, ())))
-    for key, masked in zip(description["keys"], description["masked"], strict=True):
-        agent.decisions.open[key] = decision = agent.decisions.spare(agent)
+    for number, (key, masked) in enumerate(
+        zip(description["keys"], description["masked"], strict=True)
+    ):
+        keyed = key is not None or any(name.startswith(f"steps{number}.") for name in arrays)
+        agent.decisions.open[key] = decision = agent.decisions.spare(agent, keyed)
         decision.transition.masked = bool(masked)
     if is_format_1:
         arrays = format_1.migrated(description, arrays, agent.population, _buffers(agent))

@@ -9,9 +9,10 @@ import numpy as np
 from softpg import _core
 from softpg._engine.buffers import Array, Kernel
 from softpg._engine.graph import Binding, Graph, Node
-from softpg._engine.values import Value, apply, as_reals, node_of, where
+from softpg._engine.values import Value, apply, as_reals, as_value, node_of, where
 from softpg.estimators import NAMES, Estimator, Function
 from softpg.learning.calls import call, uniform
+from softpg.learning.factors import Factored, Terms
 from softpg.learning.population import Population
 from softpg.learning.state import StateHandle
 from softpg.learning.steps import Step
@@ -68,6 +69,29 @@ def estimate(
     return gradient + noise * _weighted(scale, bonus_weight)
 
 
+def factored(population: Population, step: Step, advantage: Value) -> Factored:
+    """A named estimator is linear in δ, but for "guarded", which is so on each side of 0."""
+    graph, guarded = step._graph, NAMES.index("guarded")
+    is_split = guarded in population.estimators.codes
+
+    def score(sign: int) -> Value:
+        unit = sign * Value(graph, step._node("relevance") or as_value(graph, 1).node)
+        found = _named(population, step, unit, step._node("weight"), None, with_bonuses=False)
+        return found if sign > 0 else -found
+
+    def terms() -> Terms:
+        if not is_split:
+            return [(advantage, score(1))]
+        is_guarded = codes(graph, population) == guarded
+        apart = is_guarded & (advantage < 0)
+        return [
+            (where(apart, 0, advantage), score(1)),
+            (where(apart, advantage, 0), where(is_guarded, score(-1), 0)),
+        ]
+
+    return Factored(1 + is_split, terms)
+
+
 def _weighted(value: Value, weight: Node | None) -> Value:
     return value if weight is None else value * Value(value.graph, weight)
 
@@ -78,11 +102,13 @@ def _named(
     advantage: Value,
     weight: Node | None,
     bonus_weight: Node | None,
+    with_bonuses: bool = True,
 ) -> Value:
     numbers, estimators = population.numbers, population.estimators
     bonuses = {key: numbers[name] for key, name in _BONUSES.items() if not population.is_zero(name)}
     if population.scales is not None and NAMES.index("default") in estimators.codes:
         bonuses["barriers"] = population.scales.rows["barrier"]
+    bonuses = bonuses if with_bonuses else {}
 
     def bind(binding: Binding, out: Array, *given: Array) -> Kernel:
         names = "logits", "probs", "actions", "advantages", "weights", "bonus_weights"

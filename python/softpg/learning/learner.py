@@ -27,6 +27,7 @@ class Learner(WeightsHandle):
         self._loops: list[loops.Loop] = []
         self._units: dict[str, Node] = {}
         self._estimates = False
+        self._puts_off = False
         self._policy: Callable[[Observation], Any] | None = None
 
     def _unit(self, name: str) -> Node | None:
@@ -83,9 +84,13 @@ class Learner(WeightsHandle):
         )
         if self._population.scales is not None:
             advantage = self._population.scales.normalised(advantage)
-        if (relevance := step._node("relevance")) is not None:
-            advantage = advantage * Value(self._graph, relevance)
-        return gradients.estimate(self, self._population, step, advantage, weight)
+        relevance = step._node("relevance")
+        relevant = advantage if relevance is None else advantage * Value(self._graph, relevance)
+        gradient = gradients.estimate(self, self._population, step, relevant, weight)
+        is_latest = advantage.node.frame in (None, self._graph.root)
+        if is_latest and weight is step._node("weight") and not self._population.estimators.own:
+            self._factored[gradient.node] = gradients.factored(self._population, step, advantage)
+        return gradient
 
     def uses(self, estimator: str) -> Value:
         """Whether the learner's estimator is the one of this name. The default counts as "reg" too."""
@@ -114,7 +119,18 @@ class Learner(WeightsHandle):
             is_zero = self._population.is_zero(node.label)
         else:
             is_zero = node.constant is not None and not node.constant
-        return iter([step]) if is_zero else self._loop(loops.Trace, step, lam)
+        if is_zero:
+            return iter([step])
+        if self._puts_off:
+            return self._put_off(step, loops.decay_of(step, lam))
+        # Elsewhere the cost of a longer trace would be out of proportion to what it adds.
+        is_exact = self._parameters.fits_in_turn and not self._population.feature_map.valued
+        return self._loop(loops.Trace, step, lam, 1e-9 if is_exact else loops.FADED)
+
+    def _put_off(self, step: Step, decay: Node) -> Iterator[Step]:
+        self._decay = decay
+        yield step
+        self._decay = None
 
     def _loop(self, kind: Callable[..., loops.Loop], step: Step, *options: Any) -> Iterator[Any]:
         check_innermost(step)

@@ -14,7 +14,7 @@ from softpg._engine import buffers
 from softpg._engine.buffers import Array, Batch, Kernel
 from softpg._engine.graph import Binding, Frame, Graph, Node, take
 from softpg._engine.trajectories import Columns, Trajectories, places
-from softpg._engine.values import Value, node_of, where
+from softpg._engine.values import Value, where
 from softpg.learning.scales import as_value_of
 from softpg.learning.steps import DELAY_FIELDS, Fields, Step, Steps
 
@@ -238,15 +238,18 @@ class Rollouts(Loop):
         return self._replay(binding, self._frames[0], batch, empties=True, quota=self.quota(batch))
 
 
+def decay_of(step: Step, lam: Any) -> Node:
+    return where(step.ended, 0, step.discount * lam).node
+
+
 class Trace(Loop):
     """A trace is kept as the steps that it is made of. So it works with any model, and with any
     rule, at a cost in proportion to its length.
     """
 
-    def __init__(self, step: Step, words: Array, lam: Any) -> None:
+    def __init__(self, step: Step, words: Array, lam: Any, faded: float) -> None:
         super().__init__(step, words)
-        node_of(step._graph, lam, None, "lam")
-        self._decay = where(step.ended, 0, step.discount * lam).node
+        self._decay, self._faded = decay_of(step, lam), faded
         self._decay.label = "decay"
 
     def record(self) -> Iterator[Steps]:
@@ -269,6 +272,10 @@ class Trace(Loop):
         return buffers.in_turn(
             self._replay(binding, self._frames[0], binding.batch, empties=False),
             _core.fade(
-                batch=binding.batch, column=column, faded=FADED, longest=VERY_LONG, **kept.buffers()
+                batch=binding.batch,
+                column=column,
+                faded=self._faded,
+                longest=VERY_LONG,
+                **kept.buffers(),
             ),
         )

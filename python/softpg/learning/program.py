@@ -1,7 +1,7 @@
 """Recording an algorithm's ``update`` and ``policy``."""
 
 import functools
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from softpg.learning.state import State, StateHandle, Table
 from softpg.learning.steps import Step
 from softpg.learning.weights import WeightsHandle
 from softpg.models import Features
+from softpg.models.linear_map import LinearMap
 
 _ANYWHERE: list[Node | None] = [None, None]
 
@@ -228,14 +229,26 @@ class Policy(_Recording):
         return binding.run(self.graph.root), binding[self._result]
 
 
-class Program(_Recording):
-    """An algorithm's ``update``, for one sample per learner or for several that share one."""
+class Use(NamedTuple):
+    """What a rule is recorded for."""
 
-    def __init__(
-        self, algorithm: Configurable, population: Population, shared: bool, by_hand: bool
-    ) -> None:
-        super().__init__(algorithm, population, shared)
-        self.by_hand = by_hand
+    shared: bool = False
+    """Several copies of an environment feed one learner."""
+    by_hand: bool = False
+    """It runs under ``act`` and ``observe``."""
+    keyed: bool = False
+    """It is one of several episodes, so the traces that are kept with the weights are not its own."""
+
+
+class Program(_Recording):
+    """An algorithm's ``update``."""
+
+    def __init__(self, algorithm: Configurable, population: Population, use: Use) -> None:
+        super().__init__(algorithm, population, use.shared)
+        self.use, by_hand = use, use.by_hand
+        self.learner._puts_off = (
+            not (use.shared or use.keyed) and population.weights.traces is not None
+        )
         self.corrects_delay = by_hand and population.scales is not None and not population.policy
         if population.scales is not None:
             population.scales.track_rewards(self.graph, self.field("reward"))
@@ -248,6 +261,24 @@ class Program(_Recording):
         self.graph.close()
         self.loops = self.learner._loops
         self.estimates = self.learner._estimates
+
+    @property
+    def trace_kinds(self) -> int:
+        """With how many traces, kept with the weights, its steps could be put off. 0 if they cannot."""
+        weights, kinds = self.population.weights, self.learner._trace_kinds
+        traces = [frame for frame in self.graph.frames if frame.newest is not None]
+        if not (
+            isinstance(weights, LinearMap)
+            and weights.fits_in_turn
+            and len(traces) == len(kinds) == 1
+        ):
+            return 0
+        effects = [node.name for node in traces[0].nodes if node.effect]
+        reads_directly = any(node.name in ("regress", "mix") for node in self.graph.live)
+        has_more = effects != ["stored", "apply"] or any(
+            x.parent is traces[0] for x in self.graph.frames
+        )
+        return 0 if weights.feature_map.valued or reads_directly or has_more else kinds[0]
 
     def reads(self, field: str) -> bool:
         return self.fields.get(field) in self.graph.live

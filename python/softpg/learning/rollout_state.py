@@ -50,6 +50,7 @@ class RolloutState:
         """
         self.population = population = program.population
         self._program = program
+        self.is_keyed = program.use.keyed
         shared = num_envs != population.size
         learner_index = buffers.row(num_envs, "int32") if shared else None
         active, self.used = buffers.row(num_envs, bool, True), np.array([num_envs], np.int64)
@@ -69,7 +70,7 @@ class RolloutState:
         self._episodes = [loop for loop in program.loops if isinstance(loop, loops.Episodes)]
         self._weighted = program.reads("discount_so_far")
         self._ran_long, self._chosen = buffers.rows(2, num_envs, bool)
-        self._leaves = self._make_leaves(program.by_hand)
+        self._leaves = self._make_leaves(program.use.by_hand)
         self.episode_state = {name: self._leaves[table] for name, table in program.tables.items()}
         self.trajectories: list[Trajectories] = []
         """The steps of the episodes under way, for each loop that needs them."""
@@ -274,6 +275,8 @@ class RolloutState:
             self._leaves[table][samples] = self._leaves[table, "initial"].T[samples, None]
         for kept in self.trajectories:
             kept.lengths[samples] = 0
+        if (traces := self.population.weights.traces) is not None and not self.is_keyed:
+            traces.settle(self.batch.per_sample(np.arange(self.batch.learners))[samples], 0)
         self._break_rollouts(samples)
 
     def per_sample(self) -> list[Array]:

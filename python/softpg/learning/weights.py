@@ -9,6 +9,7 @@ from softpg._engine.buffers import Array, Kernel
 from softpg._engine.graph import Binding, Graph, Node
 from softpg._engine.values import Value, as_value, node_of, where
 from softpg.critics import Critic
+from softpg.learning import factors
 from softpg.learning.population import Population
 from softpg.learning.scales import as_value_of
 from softpg.learning.steps import Observation, Steps, features_of
@@ -30,6 +31,11 @@ class WeightsHandle:
     ) -> None:
         self._graph, self._population, self._shared = graph, population, shared
         self._parameters, self._critic = parameters, critic
+        self._factored: dict[Node, factors.Factored] = {}
+        self._trace_kinds: list[int] = []
+        """For each ``apply`` in a trace, the traces that it could be put off with, or 0."""
+        self._decay: Node | None = None
+        """Set within a trace whose steps are put off."""
         self._readings: dict[tuple[Any, ...], tuple[Node, Node]] = {}
 
     def get(self) -> "WeightsHandle":
@@ -101,7 +107,12 @@ class WeightsHandle:
         share = None if eligibility is None else Value(graph, eligibility)
         if policy is not None:
             policy, lr = self._split(observation, "policy", policy, size, "lr")
-            policy = policy if share is None else policy * share
+        if self._decay is not None:
+            self._step_traces(observation, (policy, lr), value)
+            return
+        if share is not None:
+            self._trace_kinds.append(self._kinds_for(observation, policy, value))
+            policy = None if policy is None else policy * share
         if value is None or self._critic.rates is None:
             self._step(features, (policy, lr) if policy is not None else None, None)
             return
@@ -118,6 +129,42 @@ class WeightsHandle:
         value = value if share is None else value * share
         copies = Value(graph, graph.root.leaf("copies")) if crowded else None
         self._step(features, actor, (value if copies is None else value / copies, critic_lr))
+
+    def _factors(self, direction: Value) -> factors.Factored | None:
+        known = self._factored.get(direction.node)
+        return known or factors.of_product(direction, self._graph.current)
+
+    def _kinds_for(self, observation: Observation, policy: Value | None, value: Any) -> int:
+        is_latest = not isinstance(value, Value) or value.node.frame in (None, self._graph.root)
+        if policy is None or not is_latest or observation._node("absent") is not None:
+            return 0
+        return found.count if (found := self._factors(policy)) else 0
+
+    def _step_traces(
+        self, observation: Observation, actor: tuple[Value, Array], value: Any
+    ) -> None:
+        def bind(binding: Binding, _: None, rows: Array, values: Array, *given: Array) -> Kernel:
+            names = "directions", "value_directions", "decays", "advantages", "scores"
+            steps = dict(zip((*names, "second_advantages", "second_scores"), given, strict=False))
+            found = Features(binding.batch, rows, values)
+            return buffers.in_turn(
+                self._parameters.traces.stepper(
+                    found, diverged=self._parameters.diverged, **rates, **steps
+                ),
+                self._critic.watcher(binding.batch),
+            )
+
+        graph, factored = self._graph, self._factors(actor[0])
+        assert factored is not None
+        if value is None or self._critic.rates is None:
+            value, critic_lr = as_value(graph, 0), np.zeros(self._population.size)
+        else:
+            value, critic_lr = self._split(observation, "value", value, None, "critic_lr")
+            value = self._in_model_units(value, is_change=True)
+        rates = {"logit_rates": actor[1], "value_rates": critic_lr}
+        terms = [x.node for term in factored.terms() for x in term]
+        inputs = [*features_of(graph, observation), actor[0].node, value.node, self._decay, *terms]
+        self._change("step traces", inputs, bind)
 
     def _split(
         self,

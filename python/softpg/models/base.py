@@ -92,6 +92,8 @@ class Parameters(abc.ABC):
     bytes_per_learner: int
     is_adaptive = False
     """Whether the optimiser rescales directions, so that a step size cannot be folded into them."""
+    traces: Any = None
+    """Eligibility traces that are kept with the weights, if any are."""
     fits_in_turn = False
     """Whether it can ``regress``."""
     reads_all_weights = False

@@ -9,6 +9,7 @@ from softpg._engine.streams import Generator
 from softpg._support import memory
 from softpg.models.base import Direction, FeatureMap, Features, Model, Parameters
 from softpg.models.optimisers import Optimiser
+from softpg.models.traces import Traces
 
 MOST_FEATURES = 2**31 - 1
 
@@ -22,6 +23,7 @@ class LinearMap(Parameters):
     """[learners, features, outputs]. A feature's logits and value share a cache line."""
 
     fits_in_turn = True
+    traces: Traces | None = None
 
     def __init__(self, feature_map: FeatureMap, initial: Array, diverged: Array) -> None:
         learners, self._outputs = initial.shape
@@ -41,17 +43,27 @@ class LinearMap(Parameters):
             )
 
     def state(self) -> dict[str, Array]:
-        return {"weights": self.array, "diverged": self.diverged}
+        traces = {} if self.traces is None else self.traces.arrays
+        return {"weights": self.array, "diverged": self.diverged} | {
+            f"traces.{name}": array for name, array in traces.items()
+        }
+
+    def add_traces(self, kinds: int) -> None:
+        self.traces = Traces(self.array, self._outputs - 1, self.feature_map.scale, kinds)
+        self.bytes_per_learner += self.traces.bytes_per_learner
 
     def policy_weights(self) -> Array:
-        return self.array[..., : self._outputs - 1].copy()
+        return self.all_weights()[..., :-1].copy()
 
     def all_weights(self) -> Array:
-        return self.array[..., : self._outputs].copy()
+        whole = self.array if self.traces is None else self.array + self.traces.pending()
+        return whole[..., : self._outputs].copy()
 
     def forward(
         self, features: Features, outputs: Array, logits: bool = True, values: bool = True
     ) -> Kernel:
+        if self.traces is not None:
+            return self.traces.forward(features, outputs)
         return _core.gather(outputs=outputs, **self._map(features, self.array))
 
     def apply_gradients(self, features: Features, actor: Direction, critic: Direction) -> Kernel:
