@@ -16,6 +16,8 @@ SUITES = {
     "tiles": "sweeps",
     "tables": "sweeps",
     "compiled": "own_tasks",
+    "options": "options",
+    "traces": "traces",
     "algorithms": "own_algorithms",
     "vector_envs": "vector_sweeps",
     "scipy": "adapters",
