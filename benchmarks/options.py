@@ -44,7 +44,9 @@ def _seconds(agent: Any, env: str, seeds: int, steps: int, **params: Any) -> flo
 def _cases(seeds: int, steps: int) -> Iterator[Row]:
     for agent, own in OWN.items():
         for name, (env, model) in MODELS.items():
-            run = functools.partial(_seconds, agent, env, seeds, steps // (4 if name == "MLP" else 1))
+            run = functools.partial(
+                _seconds, agent, env, seeds, steps // (4 if name == "MLP" else 1)
+            )
             plain = {"model": model, "estimator": "reg", "optimizer": "sgd"}
             base = run(**plain)
             for option, params in (OPTIONS | own).items():

@@ -27,7 +27,11 @@ def dense(lam: float, tiles: int, tilings: int):
     def run(settings, steps):
         sums = np.zeros((len(settings), BINS))
         for n in numba.prange(len(settings)):
-            lr, critic_lr, centre = settings[n, 0] / active, settings[n, 1] / active, 1 - settings[n, 2]
+            lr, critic_lr, centre = (
+                settings[n, 0] / active,
+                settings[n, 1] / active,
+                1 - settings[n, 2],
+            )
             table, trace = np.zeros(4 * bias + 4), np.zeros(4 * bias + 4)
             state, seen, outputs, weights = np.zeros(4), np.zeros(2), np.empty(4), np.empty(3)
             places, age = np.full(active, 4 * bias), 0

@@ -69,24 +69,25 @@ Regress regress(const Buffers& in, const Batch& batch) {
 Optimise optimise(const Buffers& in, const Batch& batch) {
   const Size num_features = in.length("weights", 1);
   const Size width = in.length("weights", 2);
-  const auto first = in.value<Size>("first_column");
-  const auto columns = in.value<Size>("columns");
-  if (first < 0 || columns < 0 || columns > width - first) refuse("the columns are out of range");
+  if (width % 4 != 0) refuse("weights has the wrong width, {}", width);
   const auto like_weights = [&](const char* name) {
     return in.block<double>(name, {batch.learners, num_features, width});
   };
+  const auto rates = [&](const char* name) {
+    return in.has(name) ? in.block<const double>(name, {batch.learners}) : nullptr;
+  };
+  auto* states = in.block<double>("states", {2, batch.learners, num_features, 3});
   return {batch,
           in.rows<const int32_t>("rows"),
           num_features,
           width,
-          first,
-          columns,
+          in.value<Size>("actions"),
           like_weights("weights"),
           like_weights("gradients"),
-          in.has("means") ? like_weights("means") : nullptr,
-          in.has("means") ? like_weights("squares") : nullptr,
-          in.block<double>("states", {batch.learners, num_features, 3}),
-          in.block<const double>("rates", {batch.learners}),
+          like_weights("means"),
+          like_weights("squares"),
+          {states, states + batch.learners * num_features * 3},
+          {rates("logit_rates"), rates("value_rates")},
           in.block<bool>("diverged", {batch.learners})};
 }
 

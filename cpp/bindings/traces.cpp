@@ -14,14 +14,19 @@ Traces traces(const Buffers& in, const Batch& batch) {
   const auto actions = in.value<Size>("actions");
   if (width % 4 != 0 || actions < 1 || actions >= width || kinds < 1 || kinds > 2)
     refuse("the traces do not fit the weights");
-  return {{in.block<double>("weights", {batch.learners, num_features, width}),
-           num_features,
-           width,
-           in.has("rows") ? in.rows<const std::int32_t>("rows") : Rows<const std::int32_t>{},
-           {},
-           in.value<double>("scale")},
+  LinearMap map{in.block<double>("weights", {batch.learners, num_features, width}),
+                num_features,
+                width,
+                {},
+                {},
+                in.value<double>("scale")};
+  const bool is_dense = in.value<bool>("is_dense");
+  if (in.has("rows")) map.rows = in.rows<const std::int32_t>("rows");
+  if (in.has("rows") && is_dense) map.values = in.rows<const double>("values", map.rows.count);
+  return {map,
           kinds,
           actions,
+          is_dense,
           in.block<double>("traces", {batch.learners, num_features, kinds, width}),
           in.block<double>("sums", {batch.learners, kinds, width}),
           in.block<double>("products", {batch.learners}),

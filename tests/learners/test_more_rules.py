@@ -1,6 +1,7 @@
 """PPO, traces, Adam, networks and the rivals, against PyTorch's autograd and plain NumPy."""
 
 import copy
+import functools
 import itertools
 
 import gymnasium
@@ -322,28 +323,31 @@ def test_alt_is_reg_with_a_log_barrier_of_minus_delta():
     assert_allclose(alt - alt.mean(), reg)
 
 
+@functools.cache
+def walk(model):
+    """A space, 401 observations, and their features, as one step of size 1 shows them."""
+    rng, is_table = np.random.default_rng(0), isinstance(model, pg.Tabular)
+    space = gymnasium.spaces.Discrete(30) if is_table else gymnasium.spaces.Box(0, 1, (2,), float)
+    path = rng.integers(30, size=401) if is_table else rng.random((401, 2))
+    probe = pg.ActorCritic(space, 1, model=model, estimator="alt", lr=1, learners=401)
+    probe.act(path)
+    probe.observe(1.0, None, True)
+    return space, path, probe.weights[..., 0]
+
+
 @pytest.mark.parametrize("estimator", ["reg", "alt", "guarded", "natural"])
 @pytest.mark.parametrize(("lam", "key"), [(0.05, None), (0.8, None), (1, None), (0.8, "keyed")])
-@pytest.mark.parametrize(("model", "actions"), [(pg.Tabular(), 5), (pg.Tiles(3, 4), 3)], ids=str)
+@pytest.mark.parametrize(
+    ("model", "actions"), [(pg.Tabular(), 5), (pg.Tiles(3, 4), 3), (pg.Linear(), 2)], ids=str
+)
 def test_traces_are_dense_traces(rng, estimator, lam, key, model, actions):
     """Under "guarded", a step's share depends on the sign of δ, so there is a trace for each."""
-    is_table = isinstance(model, pg.Tabular)
-    space = gymnasium.spaces.Discrete(30) if is_table else gymnasium.spaces.Box(0, 1, (2,), float)
+    space, path, features = walk(model)
     options = {"lr": 0.002, "critic_lr": 0.01, "gamma": 0.999, "lam": lam, "model": model}
     agent = pg.ActorCritic(space, actions, estimator=estimator, seed=0, **options)
     weights = np.zeros((len(agent.weights), actions + 1))
-    traces, path = (
-        np.zeros((2, *weights.shape)),
-        rng.integers(30, size=401) if is_table else rng.random((401, 2)),
-    )
-
-    def features(observation):
-        probe = pg.ActorCritic(space, 1, model=model, estimator="alt", lr=1)
-        probe.act(observation)
-        probe.observe(1.0, None, True)
-        return probe.weights[:, 0]
-
-    for t, (here, there) in enumerate(itertools.pairwise(map(features, path))):
+    traces = np.zeros((2, *weights.shape))
+    for t, (here, there) in enumerate(itertools.pairwise(features)):
         action, reward, ended = agent.act(path[t], key=key), rng.normal(), t in (9, 300)
         agent.observe(reward, path[t + 1], ended, key=key)
         logits, values = here @ weights[:, :-1], weights[:, -1]

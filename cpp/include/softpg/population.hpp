@@ -84,22 +84,20 @@ struct Regress {
   bool* diverged = nullptr;
 };
 
-/// Steps some columns of each row that the batch uses along their summed gradients, once, and
-/// clears those. Rows that it does not use keep still, as does their momentum.
-/// Returns as Scatter does.
+/// Takes one step of Adam in each row that the batch uses, along its summed gradients, and clears
+/// those. Other rows keep still, as does their momentum. The logits and the value are two parts.
 struct Optimise {
   Batch batch;
   Rows<const std::int32_t> rows;
   Size num_features = 0;
   Size width = 0;
-  Size first_column = 0;
-  Size columns = 0;
+  Size actions = 0;
   double* weights = nullptr;  ///< [learners, num_features, width], like the next three.
   double* gradients = nullptr;
-  double* means = nullptr;  ///< Adam's averages. Null for plain ascent.
+  double* means = nullptr;
   double* squares = nullptr;
-  double* states = nullptr;  ///< [learners, num_features, 3], which start at 0.
-  const double* rates = nullptr;
+  double* states[2] = {};       ///< [learners, num_features, 3], which start at 0.
+  const double* rates[2] = {};  ///< Null leaves that part alone.
   bool* diverged = nullptr;
 };
 

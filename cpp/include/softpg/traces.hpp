@@ -1,4 +1,4 @@
-// Jobs for accumulating eligibility traces on tables and tiles, at the cost of the active features.
+// Jobs for accumulating eligibility traces on linear maps, at the cost of the active features.
 //
 // A trace is kept divided by the product of all decays so far, so only active rows change. Its
 // steps are kept as one running sum per learner, and a weight is `weights` + trace * sum. When the
@@ -15,6 +15,7 @@ struct Traces {
   LinearMap map;
   Size kinds = 0;
   Size actions = 0;
+  bool is_dense = false;           ///< Every feature is active, and has a value of its own.
   double* traces = nullptr;        ///< [learners, num_features, kinds, width]
   double* sums = nullptr;          ///< [learners, kinds, width]
   double* products = nullptr;      ///< [learners], which start at 1.

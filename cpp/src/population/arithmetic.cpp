@@ -34,6 +34,11 @@ inline double floored_remainder(double a, double b) {
   return Doubles::load_aligned(a.lanes);
 }
 
+inline Doubles in_any_range(Operation operation, Doubles x, Doubles near) {
+  const Live is_near = xsimd::abs(x) < Doubles(1e5);
+  return xsimd::all(is_near) ? near : select(is_near, near, by_libm(operation, x, x));
+}
+
 /// One row of an operand.
 struct Source {
   Spilled<double> repeated;
@@ -79,6 +84,8 @@ Size elementwise(const Elementwise& job) {
     SOFTPG_CASE(sqrt, xsimd::sqrt(a))
     SOFTPG_CASE(exp, xsimd::exp(a))
     SOFTPG_CASE(log, xsimd::log(a))
+    SOFTPG_CASE(sin, in_any_range(Operation::sin, a, sine(a)))
+    SOFTPG_CASE(cos, in_any_range(Operation::cos, a, cosine(a)))
     SOFTPG_CASE(isfinite, as_number(is_finite(a)))
     SOFTPG_CASE(logical_not, as_number(a == Doubles(0)))
     SOFTPG_CASE(add, a + b)

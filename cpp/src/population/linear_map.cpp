@@ -1,11 +1,9 @@
 // The loops over weights, which policies and critics share. A feature's logits and value lie
 // side by side, so one cache line serves both, and are moved four at a time.
-#include "population/batch.hpp"
+#include "population/quads.hpp"
 #include "simd/transpose.hpp"
 
 namespace softpg::SOFTPG_TARGET {
-
-using Quad [[gnu::vector_size(32), gnu::aligned(8), gnu::may_alias]] = double;
 
 /// A linear map, with what the compiler may know of it: its `width` and how many features are
 /// `active` are each a number or a constant.

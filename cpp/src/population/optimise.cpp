@@ -1,68 +1,76 @@
-// Turning summed gradients into steps.
-#include "population/batch.hpp"
+// Adam's steps along summed gradients, for linear maps.
+#include "population/quads.hpp"
 
 namespace softpg::SOFTPG_TARGET {
 
-inline bool can_be_squared(const double* gradient, Size count) {
-  Live sound(true);
-  each_vector<double>(0, count, [&](auto lanes) {
-    sound = sound & is_finite(lanes.load(gradient) * lanes.load(gradient));
-  });
-  return xsimd::all(sound);
-}
-
-/// Kingma and Ba's Adam with their constants. `shares` are the weights that its two averages have
-/// gathered so far, which undo their start at zero.
-inline void adam_step(const Optimise& job, Size start, double rate, double* shares) {
-  shares[0] += 0.1 * (1 - shares[0]);
-  shares[1] += 0.001 * (1 - shares[1]);
-  const double scale = rate / shares[0];
-  const double spread = 1 / shares[1];
-  each_vector<double>(start, start + job.columns, [&](auto lanes) {
-    const Doubles gradient = lanes.load(job.gradients);
+/// Kingma and Ba's Adam with their constants, for one row. A part's state is a mark, and the
+/// weights that its two averages have gathered so far, which undo their start at zero.
+template <class Quads>
+[[gnu::always_inline]] inline void adam_step(const Optimise& job, Quads quads, Size learner,
+                                             Size row) {
+  double rates[2] = {};
+  double shares[2][2] = {{1, 1}, {1, 1}};
+  for (Size part = 0; part < 2; ++part) {
+    if (job.rates[part] == nullptr) continue;
+    double* state = job.states[part] + 3 * row;
+    rates[part] = job.rates[part][learner];
+    shares[part][0] = state[1] += 0.1 * (1 - state[1]);
+    shares[part][1] = state[2] += 0.001 * (1 - state[2]);
+  }
+  const Quad factors =
+      Quad{rates[0], rates[1], 1, 1} / Quad{shares[0][0], shares[1][0], shares[0][1], shares[1][1]};
+  for (Size quad = 0; quad < quads; ++quad) {
+    const auto at = [&](double* array) -> Quad& {
+      return reinterpret_cast<Quad*>(array)[row * quads + quad];
+    };
+    const auto actions = static_cast<double>(job.actions);
+    const Quad column = Quad{0, 1, 2, 3} + static_cast<double>(4 * quad);
+    const auto by_part = [&](double logits, double value) {
+      return column < actions ? Quad{} + logits : Quad{} + value;
+    };
+    const auto moves =
+        (by_part(job.rates[0] ? 1 : 0, job.rates[1] ? 1 : 0) > 0) & (column <= actions);
+    const Quad gradient = at(job.gradients);
     // A momentum that has died away would go on as a subnormal number, at many times the cost.
-    Doubles mean = lanes.load(job.means) * 0.9 + gradient * 0.1;
-    mean = zero_unless(xsimd::abs(mean) > Doubles(1e-140), mean);
-    const Doubles square =
-        xsimd::max(lanes.load(job.squares) * 0.999 + gradient * gradient * 0.001, Doubles(1e-280));
-    lanes.store(job.means, mean);
-    lanes.store(job.squares, square);
-    lanes.store(job.weights,
-                lanes.load(job.weights) + mean * scale / (xsimd::sqrt(square * spread) + 1e-8));
-  });
+    Quad mean = at(job.means) * 0.9 + gradient * 0.1;
+    mean = mean * mean > 1e-280 ? mean : Quad{};
+    Quad square = at(job.squares) * 0.999 + gradient * gradient * 0.001;
+    square = square > 1e-280 ? square : Quad{} + 1e-280;
+    const Quad step = mean * by_part(factors[0], factors[1]) /
+                      (root_of(square * by_part(factors[2], factors[3])) + 1e-8);
+    at(job.means) = moves ? mean : at(job.means);
+    at(job.squares) = moves ? square : at(job.squares);
+    at(job.weights) += moves ? step : Quad{};
+  }
 }
 
-inline void plain_step(const Optimise& job, Size start, double rate) {
-  for (Size i = start; i < start + job.columns; ++i) job.weights[i] += rate * job.gradients[i];
-}
-
-[[gnu::flatten]] Size optimise(const Optimise& job) {
+template <class Quads>
+[[gnu::flatten]] Size optimise_rows(const Optimise job, Quads quads) {
   const auto each_row = [&](auto visit) {
     for (Size sample = 0; sample < job.batch.samples; ++sample) {
-      for (Size k = 0; is_active(job.batch, sample) && k < job.rows.count; ++k) {
-        const Size learner = learner_of(job.batch, sample);
-        const Size row = job.rows[k][sample];
-        if (row < 0 || row >= job.num_features) fail("a feature is out of range");
-        visit(learner, learner * job.num_features + row);
-      }
+      const Size learner = learner_of(job.batch, sample);
+      for (Size k = 0; is_active(job.batch, sample) && k < job.rows.count; ++k)
+        visit(learner, learner * job.num_features + job.rows[k][sample]);
     }
   };
-  each_row([&](Size /*learner*/, Size row) { job.states[3 * row] = 1; });
-  Size broken = 0;
+  // Samples that share a learner may share a row, which must step only once.
+  const bool shares = job.batch.learner_index != nullptr;
+  if (shares) each_row([&](Size /*learner*/, Size row) { job.states[0][3 * row] = 1; });
   each_row([&](Size learner, Size row) {
-    if (std::exchange(job.states[3 * row], 0) == 0) return;  // Another sample has stepped it.
-    const Size start = row * job.width + job.first_column;
-    if (!job.diverged[learner] && !can_be_squared(job.gradients + start, job.columns)) {
-      job.diverged[learner] = true;
-      broken = 1;
-    }
-    if (!job.diverged[learner]) {
-      job.means ? adam_step(job, start, job.rates[learner], job.states + 3 * row + 1)
-                : plain_step(job, start, job.rates[learner]);
-    }
-    std::memset(job.gradients + start, 0, sizeof(double) * job.columns);
+    if (shares && std::exchange(job.states[0][3 * row], 0) == 0) return;
+    Quad* gradients = reinterpret_cast<Quad*>(job.gradients) + row * quads;
+    Quad flaws{};  // Either 0 or NaN.
+    for (Size quad = 0; quad < quads; ++quad) flaws += gradients[quad] * gradients[quad] * 0.0;
+    if ((flaws[0] + flaws[1]) + (flaws[2] + flaws[3]) != 0) job.diverged[learner] = true;
+    if (!job.diverged[learner]) adam_step(job, quads, learner, row);
+    for (Size quad = 0; quad < quads; ++quad) gradients[quad] = Quad{};
   });
-  return broken;
+  return 0;
+}
+
+Size optimise(const Optimise& job) {
+  check_rows(job.batch, job.rows, job.num_features);
+  return with_count<1>(job.width / 4, [&](auto quads) { return optimise_rows(job, quads); });
 }
 
 }  // namespace softpg::SOFTPG_TARGET

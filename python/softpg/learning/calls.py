@@ -8,7 +8,7 @@ import numpy as np
 from softpg import _core
 from softpg._engine.buffers import Array, Kernel
 from softpg._engine.graph import Binding, Graph, Node
-from softpg._engine.values import Value
+from softpg._engine.values import Value, apply
 from softpg._support import checks
 
 
@@ -17,6 +17,12 @@ def uniform(graph: Graph, words: Array, size: int | None) -> Value:
         return _core.draw(batch=binding.batch, where=some, words=words, out=np.atleast_2d(out))
 
     return Value(graph, graph.current.add("uniform", [graph.where], bind, size=size))
+
+
+def normal(graph: Graph, words: Array, size: int | None) -> Value:
+    """By Box and Muller's method."""
+    radius = apply("sqrt", -2 * apply("log", uniform(graph, words, size)))
+    return radius * apply("cos", 2 * np.pi * uniform(graph, words, size))
 
 
 def call(

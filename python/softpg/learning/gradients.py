@@ -11,7 +11,7 @@ from softpg._engine.buffers import Array, Kernel
 from softpg._engine.graph import Binding, Graph, Node
 from softpg._engine.values import Value, apply, as_reals, as_value, node_of, where
 from softpg.estimators import NAMES, Estimator, Function
-from softpg.learning.calls import call, uniform
+from softpg.learning.calls import call, normal
 from softpg.learning.factors import Factored, Terms
 from softpg.learning.population import Population
 from softpg.learning.state import StateHandle
@@ -59,13 +59,9 @@ def estimate(
         gradient = where(mine, gradient + _weighted(added, weight), gradient)
     if population.is_zero("gradient_noise"):
         return gradient
-    from scipy.special import ndtri
-
     scale = option(graph, population.numbers["gradient_noise"])
     with _only(graph, scale > 0):
-        drawn = uniform(graph, population.generator.words, population.num_actions)
-        noise = call(graph, ndtri, [drawn.node], population.num_actions, "noise")
-        noise.node.name = "normal"
+        noise = normal(graph, population.generator.words, population.num_actions)
     return gradient + noise * _weighted(scale, bonus_weight)
 
 

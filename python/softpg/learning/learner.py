@@ -8,11 +8,11 @@ import numpy as np
 from softpg import _core
 from softpg._engine.buffers import Array, Kernel
 from softpg._engine.graph import Binding, Graph, Node
-from softpg._engine.values import Value, apply, as_value, node_of, where
+from softpg._engine.values import Value, as_value, node_of, where
 from softpg._support import checks
 from softpg.estimators import NAMES
 from softpg.learning import gradients, loops
-from softpg.learning.calls import call, uniform
+from softpg.learning.calls import call, normal, uniform
 from softpg.learning.population import Population
 from softpg.learning.steps import DELAY_FIELDS, Observation, Step, Steps, check_innermost
 from softpg.learning.weights import WeightsHandle
@@ -124,8 +124,9 @@ class Learner(WeightsHandle):
         if self._puts_off:
             return self._put_off(step, loops.decay_of(step, lam))
         # Elsewhere the cost of a longer trace would be out of proportion to what it adds.
-        is_exact = self._parameters.fits_in_turn and not self._population.feature_map.valued
-        return self._loop(loops.Trace, step, lam, 1e-9 if is_exact else loops.FADED)
+        return self._loop(
+            loops.Trace, step, lam, 1e-9 if self._parameters.fits_in_turn else loops.FADED
+        )
 
     def _put_off(self, step: Step, decay: Node) -> Iterator[Step]:
         self._decay = decay
@@ -146,8 +147,8 @@ class Learner(WeightsHandle):
 
     def normal(self, size: int | None = None) -> Value:
         """The same from the standard normal distribution."""
-        radius = apply("sqrt", -2 * apply("log", self.uniform(size)))
-        return radius * apply("cos", 2 * np.pi * self.uniform(size))
+        size = None if size is None else checks.whole("size", size, high=2**20)
+        return normal(self._graph, self._population.generator.words, size)
 
     def call(self, function: Callable[..., Any], *values: Any, size: int | None = None) -> Value:
         """Runs your own function at every step, on arrays whose rows are samples.

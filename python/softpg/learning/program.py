@@ -278,7 +278,9 @@ class Program(_Recording):
         has_more = effects != ["stored", "apply"] or any(
             x.parent is traces[0] for x in self.graph.frames
         )
-        return 0 if weights.feature_map.valued or reads_directly or has_more else kinds[0]
+        features = weights.feature_map
+        is_mixed = features.valued and features.num_active < features.num_features
+        return 0 if is_mixed or reads_directly or has_more else kinds[0]
 
     def reads(self, field: str) -> bool:
         return self.fields.get(field) in self.graph.live

@@ -46,7 +46,7 @@ class RolloutState:
 
     def __init__(self, program: Program, num_envs: int) -> None:
         """An environment overwrites the observations and the mask as it steps. A caller of ``act``
-        and ``observe``, for whom a program is ``by_hand``, leaves them, and fills ``final_mask`` at every step.
+        and ``observe`` leaves them, and fills ``final_mask`` at every step.
         """
         self.population = population = program.population
         self._program = program

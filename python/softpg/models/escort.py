@@ -35,26 +35,27 @@ class Escort(Parameters):
     def forward(
         self, features: Features, outputs: Array, logits: bool = True, values: bool = True
     ) -> Kernel:
-        def transform() -> None:
-            outputs[:-1] = self._power * np.log(np.abs(outputs[:-1]).clip(1e-300))
-
-        read = self.inner.forward(features, outputs, logits, values)
+        read, z = self.inner.forward(features, outputs, logits, values), outputs[:-1]
+        transform = buffers.in_turn(
+            buffers.elementwise("absolute", features.batch, z, z),
+            buffers.elementwise("maximum", features.batch, z, z, np.array(1e-300)),
+            buffers.elementwise("log", features.batch, z, z),
+            buffers.elementwise("multiply", features.batch, z, z, np.array(self._power)),
+        )
         return buffers.in_turn(read, transform) if logits else read
 
     def apply_gradients(self, features: Features, actor: Direction, critic: Direction) -> Kernel:
         if actor is None:
             return self.inner.apply_gradients(features, actor, critic)
         directions, rates = actor
-        raw, slopes = np.zeros((2, len(directions) + 1, features.batch.samples))
-
-        def chain_rule() -> None:
-            slopes[:-1] = directions
-            np.divide(self._power * directions, raw[:-1], out=slopes[:-1], where=raw[:-1] != 0)
-
+        batch, size = features.batch, len(directions)
+        raw, slopes = buffers.rows(size + 1, batch.samples), buffers.rows(size, batch.samples)
         return buffers.in_turn(
             self.inner.forward(features, raw, values=False),
-            chain_rule,
-            self.inner.apply_gradients(features, (slopes[:-1], rates), critic),
+            buffers.elementwise("multiply", batch, slopes, directions, np.array(self._power)),
+            buffers.elementwise("divide", batch, slopes, slopes, raw[:-1]),
+            buffers.elementwise("where", batch, slopes, raw[:-1], slopes, directions),
+            self.inner.apply_gradients(features, (slopes, rates), critic),
         )
 
     def regress(

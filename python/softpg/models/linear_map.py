@@ -8,7 +8,6 @@ from softpg._engine.buffers import Array, Kernel
 from softpg._engine.streams import Generator
 from softpg._support import memory
 from softpg.models.base import Direction, FeatureMap, Features, Model, Parameters
-from softpg.models.optimisers import Optimiser
 from softpg.models.traces import Traces
 
 MOST_FEATURES = 2**31 - 1
@@ -49,7 +48,7 @@ class LinearMap(Parameters):
         }
 
     def add_traces(self, kinds: int) -> None:
-        self.traces = Traces(self.array, self._outputs - 1, self.feature_map.scale, kinds)
+        self.traces = Traces(self.array, self._outputs - 1, self.feature_map, kinds)
         self.bytes_per_learner += self.traces.bytes_per_learner
 
     def policy_weights(self) -> Array:
@@ -107,27 +106,37 @@ class LinearMap(Parameters):
 
 
 class AdamLinearMap(LinearMap):
+    """Adam is lazy: only rows in use move, and each counts its own steps, for logits and value apart."""
+
     is_adaptive, fits_in_turn = True, False
 
     def __init__(self, feature_map: FeatureMap, initial: Array, diverged: Array) -> None:
         super().__init__(feature_map, initial, diverged)
-        parts = [range(self._outputs - 1), range(self._outputs - 1, self._outputs)]
-        self.optimiser = Optimiser(self.array, parts, self.diverged)
-        self.bytes_per_learner *= self.optimiser.copies + 2
+        advice = 'Use fewer learners, a smaller model, or optimizer="sgd".'
+        memory.require(4 * self.array.nbytes, "the weights and their optimiser", advice)
+        self.bytes_per_learner *= 6
+        self._gradients = buffers.aligned(self.array.shape)
+        self._adam = {name: buffers.aligned(self.array.shape) for name in ("means", "squares")}
+        self._adam["states"] = buffers.aligned((2, *self.array.shape[:2], 3))
 
     def apply_gradients(self, features: Features, actor: Direction, critic: Direction) -> Kernel:
-        parts, ones = (actor, critic), np.ones(len(self.array))
-        return buffers.in_turn(
-            self._adder(features, self.optimiser.gradients, *(x and (x[0], ones) for x in parts)),
-            *(
-                self.optimiser.stepper(features.batch, features.rows, number, part[1])
-                for number, part in enumerate(parts)
-                if part is not None
-            ),
+        ones = np.ones(len(self.array))
+        step = _core.optimise(
+            batch=features.batch,
+            rows=features.rows,
+            weights=self.array,
+            gradients=self._gradients,
+            actions=self._outputs - 1,
+            logit_rates=actor and actor[1],
+            value_rates=critic and critic[1],
+            diverged=self.diverged,
+            **self._adam,
         )
+        directions = (part and (part[0], ones) for part in (actor, critic))
+        return buffers.in_turn(self._adder(features, self._gradients, *directions), step)
 
     def state(self) -> dict[str, Array]:
-        return super().state() | self.optimiser.state()
+        return super().state() | {f"adam.{name}": array for name, array in self._adam.items()}
 
 
 class LinearModel(Model):
