@@ -17,7 +17,7 @@ _PURE = ("convert", "constant", "reduce", "range", *_core.OPERATIONS)
 
 
 class Factored(NamedTuple):
-    count: int
+    kinds: int
     terms: Callable[[], Terms]
 
 

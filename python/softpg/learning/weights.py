@@ -138,7 +138,7 @@ class WeightsHandle:
         is_latest = not isinstance(value, Value) or value.node.frame in (None, self._graph.root)
         if policy is None or not is_latest or observation._node("absent") is not None:
             return 0
-        return found.count if (found := self._factors(policy)) else 0
+        return found.kinds if (found := self._factors(policy)) else 0
 
     def _step_traces(
         self, observation: Observation, actor: tuple[Value, Array], value: Any
