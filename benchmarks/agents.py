@@ -49,8 +49,9 @@ def embedded() -> Iterator[Row]:
             ["cmake", "-S", source, "-B", folder, f"-Dsoftpg_DIR={pg.get_cmake_dir()}"]
         )
         subprocess.check_output(["cmake", "--build", folder])
-        ours, theirs = map(float, subprocess.check_output([f"{folder}/decision"]).split())
+        ours, theirs, default = map(float, subprocess.check_output([f"{folder}/decision"]).split())
     yield Row("C++ step", "table, 4 actions", {OURS: ours, "plain C++": theirs})
+    yield Row("C++ step", "the same, with the default estimator", {OURS: default})
 
 
 def _env_alone(name: str, steps: int) -> None:

@@ -14,30 +14,23 @@ PRICE, ORDER_COST, HOLDING_COST = 1.0, 2.5, 0.03
 @numba.njit
 def simulate(learner, rng, days):
     """The profit of each day. Action 1 orders a batch, which arrives overnight."""
-    today, tomorrow = native.new_decision(learner), native.new_decision(learner)
-    stock, profits = np.zeros(1), np.empty(days)
-    native.encode(learner, stock, today)
+    decision, stock, profits = native.new_decision(learner), 0.0, np.empty(days)
     for day in range(days):
-        order = native.decide(learner, today, rng.random())
-        sold = min(stock[0], rng.exponential(2.0))
-        stock[0] = min(SHELF, stock[0] - sold + order * BATCH)
-        profits[day] = PRICE * sold - order * ORDER_COST - HOLDING_COST * stock[0]
-        native.encode(learner, stock, tomorrow)
-        target = profits[day] + learner.gamma * native.value(learner, tomorrow)
-        native.update(learner, today, order, target - native.value(learner, today))
-        today, tomorrow = tomorrow, today
+        order = native.act(learner, decision, stock, rng.random())
+        sold = min(stock, rng.exponential(2.0))
+        stock = min(SHELF, stock - sold + order * BATCH)
+        profits[day] = PRICE * sold - order * ORDER_COST - HOLDING_COST * stock
+        native.observe(learner, decision, profits[day], stock)
     return profits
 
 
 def train(days: int = 300_000) -> tuple[pg.Agent, np.ndarray]:
-    agent = pg.ActorCritic(
-        Box(0, SHELF), 2, model=pg.Tiles(5, 4), gamma=0.95, lr=0.02, critic_lr=0.05
-    )
+    agent = pg.ActorCritic(Box(0, SHELF), 2, gamma=0.95)
     return agent, simulate(native.learner(agent), np.random.default_rng(0), days)
 
 
 if __name__ == "__main__":
     shop, profits = train()
-    print(f"Daily profit rose from {profits[:5000].mean():.2f} to {profits[-50_000:].mean():.2f}.")
+    print(f"Daily profit rose from {profits[:200].mean():.2f} to {profits[-50_000:].mean():.2f}.")
     for stock in range(0, 21, 4):  # The agent in Python has learned too.
         print(f"With {stock:2} in stock, it orders with probability {shop.probs([stock])[1]:.2f}.")

@@ -42,7 +42,7 @@ def test_simpy_router(tmp_path):
 
 def test_numba_inventory():
     agent, profits = example("numba_inventory")["train"]()
-    assert profits[-50_000:].mean() > profits[:2000].mean() + 0.2
+    assert profits[-50_000:].mean() > 0.8  # Guessing earns about 0.2.
     assert agent.probs([0.0])[1] > 0.9
     assert agent.probs([12.0])[1] < 0.2
 

@@ -1,5 +1,6 @@
-// Prints the seconds per actor-critic step on a table with 4 actions: softpg's, then a plain
-// loop's. Each state depends on the action before it, as in a simulator.
+// Prints the seconds per actor-critic step on a table with 4 actions: softpg's textbook update, a
+// plain loop's, and softpg's default. Each state depends on the action before it, as in a
+// simulator.
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -46,6 +47,16 @@ int softpg_step(const softpg::Policy& policy, int state, double uniform) {
   return next;
 }
 
+int default_step(const softpg::Policy& policy, softpg::Decision& decision, int state,
+                 double uniform) {
+  const double now = state;
+  const auto action = static_cast<int>(softpg::act(policy, decision, &now, uniform));
+  const int next = next_state(state, action);
+  const double later = next;
+  softpg::observe(policy, decision, reward(state, action), &later);
+  return next;
+}
+
 template <class Step>
 double seconds_per_step(const std::vector<double>& uniforms, Step step) {
   const auto started = std::chrono::steady_clock::now();
@@ -65,7 +76,9 @@ int main() {
   std::vector<double> theirs(ours);
   const softpg::Policy policy =
       softpg::table(ours.data(), states, actions, lr, critic_lr, softpg::Estimator::reg);
-  double best[] = {1, 1};
+  const auto by_default = softpg::new_table(states, actions, lr, critic_lr, 0.9);
+  softpg::Decision decision(*by_default);
+  double best[] = {1, 1, 1};
   for (int round = 0; round < 40; ++round) {
     best[0] = std::min(best[0], seconds_per_step(uniforms, [&](int s, double u) {
                          return softpg_step(policy, s, u);
@@ -73,7 +86,10 @@ int main() {
     best[1] = std::min(best[1], seconds_per_step(uniforms, [&](int s, double u) {
                          return plain_step(theirs.data(), s, u);
                        }));
+    best[2] = std::min(best[2], seconds_per_step(uniforms, [&](int s, double u) {
+                         return default_step(*by_default, decision, s, u);
+                       }));
   }
-  std::printf("%g %g\n", best[0], best[1]);
+  std::printf("%g %g %g\n", best[0], best[1], best[2]);
   return std::abs(ours[0] - theirs[0]) < 1e-6 ? 0 : 1;  // Both must have learned the same.
 }

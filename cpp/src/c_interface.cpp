@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <exception>
 
+#include "extras.hpp"
 #include "softpg/arrays.hpp"
 #include "softpg/softpg.hpp"
 #include "support.hpp"
@@ -41,9 +42,7 @@ Estimator estimator_coded(int64_t code) {
 }
 
 Active active_of(const Policy& policy, const int32_t* rows, const double* values) {
-  if (policy.coder != nullptr && policy.grids == 0 && values == nullptr) {
-    fail("values is needed, because the model is linear");
-  }
+  if (policy.coder != nullptr && policy.grids == 0 && values == nullptr) refuse_missing_values();
   return {rows, values};
 }
 
@@ -53,6 +52,31 @@ const char* softpg_last_error() { return last_error.data(); }
 
 int softpg_load(const char* path, softpg_policy** policy) {
   return guarded({}, {path, static_cast<void*>(policy)}, [&] { *policy = load(path).release(); });
+}
+
+int softpg_new_table(int64_t states, int64_t actions, double lr, double critic_lr, double gamma,
+                     softpg_policy** policy) {
+  return guarded({}, {static_cast<void*>(policy)},
+                 [&] { *policy = new_table(states, actions, lr, critic_lr, gamma).release(); });
+}
+
+int64_t softpg_decision_size(const softpg_policy* policy) {
+  return policy ? DecisionLayout(*policy).size : 0;
+}
+
+int softpg_act(const softpg_policy* policy, double* decision, const double* observation,
+               double uniform, const bool* mask, int64_t* action) {
+  return guarded({}, {policy, decision, observation, action}, [&] {
+    *action = run(Act{policy, decision, DecisionLayout(*policy).size, observation, uniform, mask});
+  });
+}
+
+int softpg_observe(const softpg_policy* policy, double* decision, double reward,
+                   const double* next_observation, bool terminated, double elapsed) {
+  return guarded({}, {policy, decision}, [&] {
+    run(Observe{policy, decision, DecisionLayout(*policy).size, reward, next_observation,
+                terminated, elapsed});
+  });
 }
 
 int softpg_encode(const softpg_policy* policy, const double* observation, int32_t* rows,

@@ -1,4 +1,4 @@
-// Policies that Python has exported: reading the file, and coding observations as it does.
+// Policies that own their memory: those that Python has exported, and new tables.
 #include <array>
 #include <cmath>
 #include <cstring>
@@ -7,42 +7,56 @@
 #include <span>
 #include <vector>
 
-#include "softpg/population.hpp"
-#include "softpg/softpg.hpp"
+#include "extras.hpp"
 #include "support.hpp"
 
 namespace softpg {
 namespace {
 
-constexpr std::int64_t format = 1;
+constexpr std::int64_t newest_format = 2;
 constexpr std::int64_t most_features = 2'147'483'647;
+constexpr std::int64_t most_actions = 1 << 24;
 
-/// A file is this, then the coder, the weights, and the CRC-32 of all that in eight bytes.
-struct Header {
-  std::array<char, 8> magic;
-  std::int64_t format;
-  Policy policy;  ///< With null pointers.
+/// Networks run faster on weights that start on a cache line.
+struct alignas(64) CacheLine {
+  std::array<float, 16> floats;
 };
 
 struct Owned : Policy {
-  std::vector<double> numbers;
-};
+  Extras more{};
+  std::vector<Size> hidden;
+  std::vector<double> coder_lines, moment_constants, moments, scales, linear_weights, shares;
+  std::vector<CacheLine> parameters, means, squares, room;
 
-/// The lines of a policy's coder.
-struct FeatureMap {
-  const double* low;
-  const double* scale;
-  const double* top;
-  const double* cells;
-  const double* offsets;
-
-  explicit FeatureMap(const Policy& policy)
-      : low(policy.coder),
-        scale(low + policy.dimensions),
-        top(scale + policy.dimensions),
-        cells(top + policy.dimensions),
-        offsets(cells + policy.dimensions) {}
-  bool is_discrete(Size d) const { return top[d] == cells[d] - 1; }
+  /// Points the policy at the arrays, of which those that it lacks are empty.
+  void link() {
+    const auto numbers = [](auto& array) { return array.empty() ? nullptr : array.data(); };
+    const auto floats = [&](auto& lines) { return reinterpret_cast<float*>(numbers(lines)); };
+    room.resize(2 * parameters.size());
+    weights = numbers(linear_weights);
+    coder = coder_lines.data();
+    more = {.parts = more.parts,
+            .learners = 1,
+            .scales = numbers(scales),
+            .scale_stride = 1,
+            .moment_constants = numbers(moment_constants),
+            .moments = numbers(moments),
+            .moment_stride = 1,
+            .owed_observations = 0,
+            .hidden = hidden.data(),
+            .parameters = floats(parameters),
+            .means = floats(means),
+            .squares = floats(squares),
+            .shares = numbers(shares),
+            .versions = nullptr,
+            .room = room.data(),
+            .room_bytes = static_cast<Size>(std::span(room).size_bytes())};
+    const Parts& parts = more.parts;
+    if (parts.scale_rows || parts.has_moments || parts.is_differential || parts.is_network) {
+      extended = SOFTPG_EXTENDED;
+      extras = &more;
+    }
+  }
 };
 
 std::uint32_t crc32(std::span<const std::byte> bytes, std::uint32_t crc = 0) {
@@ -61,20 +75,87 @@ std::uint32_t crc32(std::span<const std::byte> bytes, std::uint32_t crc = 0) {
   return ~crc;
 }
 
+/// Reads a file's parts in turn, and never makes room for more than the file has left.
+class Reader {
+ public:
+  explicit Reader(const char* path) : path_(path), file_(path, std::ios::binary) {
+    std::error_code error;
+    left_ = std::filesystem::file_size(path, error);
+    if (!file_ || error) fail("cannot open %s", path);
+  }
+
+  void require(bool is_sound, const char* what) const {
+    if (!is_sound) fail("%s is damaged: its %s", path_, what);
+  }
+
+  std::int64_t format() {
+    std::array<char, 8> magic{};
+    if (left_ >= magic.size()) read(&magic, magic.size());
+    if (std::memcmp(magic.data(), "softpgEX", magic.size()) != 0)
+      fail("%s is not a policy that softpg exported", path_);
+    std::int64_t number = 0;
+    read(&number, sizeof number);
+    if (number > newest_format)
+      fail("%s is in format %td, from a newer softpg", path_, Size{number});
+    require(number >= 1, "header is wrong");
+    return number;
+  }
+
+  void read(void* to, std::size_t bytes) {
+    require(
+        bytes <= left_ && file_.read(static_cast<char*>(to), static_cast<std::streamsize>(bytes)),
+        "size is wrong");
+    left_ -= bytes;
+    crc_ = crc32({static_cast<const std::byte*>(to), bytes}, crc_);
+  }
+
+  template <class T>
+  void read(std::vector<T>& to, Size count) {
+    require(static_cast<std::uintmax_t>(count) <= left_ / sizeof(T), "size is wrong");
+    to.resize(count);
+    read(to.data(), sizeof(T) * to.size());
+  }
+
+  /// A file ends with the CRC-32 of all before it, in eight bytes.
+  void finish() {
+    const std::uint32_t found = crc_;
+    std::uint64_t expected = 0;
+    read(&expected, sizeof expected);
+    require(left_ == 0, "size is wrong");
+    require(found == expected, "contents are wrong");
+  }
+
+ private:
+  const char* path_;
+  std::ifstream file_;
+  std::uintmax_t left_ = 0;
+  std::uint32_t crc_ = 0;
+};
+
+bool within(std::int64_t x, std::int64_t low, std::int64_t high) { return low <= x && x <= high; }
+
 bool has_sound_sizes(const Policy& policy) {
-  const auto within = [](std::int64_t x, std::int64_t low, std::int64_t high) {
-    return low <= x && x <= high;
-  };
+  if (!(within(policy.features, 1, most_features) && within(policy.actions, 1, most_actions) &&
+        within(policy.grids, 0, 4096) &&
+        within(policy.dimensions, 1, policy.grids ? Locate::most_dimensions : most_features))) {
+    return false;
+  }
   const std::int64_t coded = policy.grids ? policy.grids : policy.dimensions;
-  return within(policy.features, 1, most_features) && within(policy.actions, 1, 1 << 24) &&
-         within(policy.grids, 0, 4096) &&
-         within(policy.dimensions, 1, policy.grids ? Locate::most_dimensions : most_features) &&
-         within(policy.active, policy.grids ? coded : coded + 1, coded + 1);
+  return within(policy.active, policy.grids ? coded : coded + 1, coded + 1);
+}
+
+bool are_sound(const Parts& parts, const Policy& policy) {
+  const std::int64_t network = parts.is_network;
+  return (parts.scale_rows == 0 || parts.scale_rows == Scales::row_count) &&
+         within(parts.has_moments, 0, 1) && within(parts.is_differential, 0, 1) &&
+         within(network, 0, policy.grids == 0 && policy.active <= policy.features) &&
+         within(parts.hidden_layers, 0, network * Network::most_layers) &&
+         within(parts.activation, 0, network) && within(parts.has_adam, 0, network);
 }
 
 /// Whether every row that the coder can give is one of the policy's.
 bool has_sound_coder(const Policy& policy) {
-  const FeatureMap coder(policy);
+  const Coder coder(policy);
   double rows = policy.grids ? static_cast<double>(policy.grids) : 0;
   for (Size d = 0; d < policy.dimensions; ++d) {
     if (!(coder.top[d] >= 0 && coder.top[d] <= coder.cells[d])) return false;
@@ -88,28 +169,23 @@ bool has_sound_coder(const Policy& policy) {
   return rows <= static_cast<double>(policy.features);
 }
 
-void check_observation(const Policy& policy, const FeatureMap& coder, const double* observation) {
-  for (Size d = 0; d < policy.dimensions; ++d) {
-    const double place = observation[d] - coder.low[d];
-    if (coder.is_discrete(d) ? !(place >= 0 && place <= coder.top[d] && place == std::floor(place))
-                             : !std::isfinite(observation[d])) {
-      fail("observation[%td] must be finite and, if discrete, in its space; got %g", d,
-           observation[d]);
-    }
-  }
+void read_network(Reader& file, Owned& policy) {
+  const Parts& parts = policy.more.parts;
+  file.read(policy.hidden, parts.hidden_layers);
+  for (const Size units : policy.hidden)
+    file.require(within(units, 1, 1 << 27), "layers are wrong");
+  const Size length = architecture_of(policy, parts, policy.hidden.data()).networks[1].end;
+  const Size lines = length / static_cast<Size>(sizeof(CacheLine) / sizeof(float));
+  file.read(policy.parameters, lines);
+  if (parts.has_adam == 0) return;
+  file.read(policy.means, lines);
+  file.read(policy.squares, lines);
+  file.read(policy.shares, 4);
 }
 
-void encode_linear(const Policy& policy, const FeatureMap& coder, const double* observation,
-                   std::int32_t* rows, double* values) {
-  if (values == nullptr) fail("values is needed, because the model is linear");
-  double first = 0;
-  for (Size d = 0; d < policy.dimensions; ++d) {
-    const bool discrete = coder.is_discrete(d);
-    rows[d] = static_cast<std::int32_t>(first + (discrete ? observation[d] - coder.low[d] : 0));
-    values[d] = discrete ? 1 : observation[d];
-    first += discrete ? coder.cells[d] : 1;
-  }
-  values[policy.dimensions] = 1;
+void check_number(const char* name, double x, double most) {
+  if (!(x >= 0 && x <= most && std::isfinite(x)))
+    fail("%s must be finite and from 0 to %g, got %g", name, most, x);
 }
 
 }  // namespace
@@ -118,55 +194,58 @@ void refuse_feature(const Policy& policy, std::int32_t row) {
   fail("a state or feature must be from 0 to %td, got %d", Size{policy.features - 1}, row);
 }
 
-std::unique_ptr<Policy, void (*)(Policy*)> load(const char* path) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) fail("cannot open %s", path);
-  Header header{};
-  file.read(reinterpret_cast<char*>(&header), sizeof header);
-  if (std::memcmp(header.magic.data(), "softpgEX", 8) != 0)
-    fail("%s is not a policy that softpg exported", path);
-  if (header.format > format)
-    fail("%s is in format %td, from a newer softpg", path, Size{header.format});
-  const Policy& sizes = header.policy;
-  if (!file || header.format != format || !has_sound_sizes(sizes)) fail("%s is damaged", path);
-  const std::int64_t coder = (4 + sizes.grids) * sizes.dimensions;
-  const auto count =
-      static_cast<std::uintmax_t>(coder + sizes.features * softpg_width(sizes.actions));
-  if (std::filesystem::file_size(path) != sizeof header + 8 * count + 8)
-    fail("%s is damaged: its size is wrong", path);
-  auto policy = std::make_unique<Owned>(Owned{sizes, std::vector<double>(count)});
-  std::uint64_t expected = 0;
-  file.read(reinterpret_cast<char*>(policy->numbers.data()),
-            static_cast<std::streamsize>(8 * count));
-  file.read(reinterpret_cast<char*>(&expected), sizeof expected);
-  policy->coder = policy->numbers.data();
-  policy->weights = policy->numbers.data() + coder;
-  const std::uint32_t crc =
-      crc32(std::as_bytes(std::span(policy->numbers)), crc32(std::as_bytes(std::span(&header, 1))));
-  if (crc != expected || !has_sound_coder(*policy))
-    fail("%s is damaged: its contents are wrong", path);
+void refuse_missing_values() { fail("values is needed, because the model is linear or a network"); }
+
+OwnedPolicy load(const char* path) {
+  Reader file(path);
+  const std::int64_t format = file.format();
+  auto policy = std::make_unique<Owned>();
+  const Parts& parts = policy->more.parts;
+  file.read(static_cast<Policy*>(policy.get()), offsetof(Policy, extended));
+  if (format > 1) file.read(&policy->more.parts, sizeof parts);
+  file.require(has_sound_sizes(*policy) && are_sound(parts, *policy), "header is wrong");
+  const Size size = policy->dimensions;
+  file.read(policy->coder_lines, (4 + policy->grids) * size);
+  if (parts.has_moments != 0) {
+    file.read(policy->moment_constants, Moments::constant_count * size);
+    file.read(policy->moments, Moments::statistic_count * size + 1);
+  }
+  file.read(policy->scales, parts.scale_rows);
+  parts.is_network != 0
+      ? read_network(file, *policy)
+      : file.read(policy->linear_weights, policy->features * softpg_width(policy->actions));
+  file.finish();
+  policy->link();
+  file.require(has_sound_coder(*policy), "contents are wrong");
+  return {policy.release(), softpg_free};
+}
+
+OwnedPolicy new_table(Size states, Size actions, double lr, double critic_lr, double gamma) {
+  if (!within(states, 1, most_features))
+    fail("states must be from 1 to %td, got %td", Size{most_features}, states);
+  if (!within(actions, 1, most_actions))
+    fail("actions must be from 1 to %td, got %td", Size{most_actions}, actions);
+  check_number("lr", lr, HUGE_VAL);
+  check_number("critic_lr", critic_lr, HUGE_VAL);
+  check_number("gamma", gamma, 1);
+  auto policy = std::make_unique<Owned>();
+  static_cast<Policy&>(*policy) = table(nullptr, states, actions, lr, critic_lr);
+  policy->estimator = SOFTPG_DEFAULT;
+  policy->gamma = gamma;
+  policy->dimensions = policy->grids = 1;
+  const auto cells = static_cast<double>(states);
+  policy->coder_lines = {0, 1, cells - 1, cells, 0};
+  policy->linear_weights.resize(states * softpg_width(actions));
+  policy->scales.resize(policy->more.parts.scale_rows = Scales::row_count);
+  policy->scales[Scales::placing] = Scales::fixed_scale;
+  policy->scales[Scales::scale] = policy->scales[Scales::inverse_scale] = 1;
+  policy->link();
   return {policy.release(), softpg_free};
 }
 
 Active encode(const Policy& policy, const double* observation, std::int32_t* rows, double* values) {
-  if (policy.coder == nullptr) fail("this policy has no coder: give its state's number as the row");
-  const FeatureMap coder(policy);
-  check_observation(policy, coder, observation);
-  rows[policy.active - 1] = static_cast<std::int32_t>(policy.features - 1);  // The bias, if any.
-  if (policy.grids == 0) {
-    encode_linear(policy, coder, observation, rows, values);
-    return {rows, values};
-  }
-  run(Locate{{1, nullptr, nullptr, 1},
-             {observation, 1, policy.dimensions},
-             coder.low,
-             coder.scale,
-             coder.top,
-             coder.cells,
-             {coder.offsets, policy.dimensions, policy.grids},
-             {rows, 1, policy.grids}});
-  for (Size k = 0; values != nullptr && k < policy.active; ++k) values[k] = 1;
-  return {rows, nullptr};
+  run(Encode{&policy, observation, rows, values});
+  return {rows, policy.grids == 0 ? values : nullptr};
 }
 
 }  // namespace softpg

@@ -70,17 +70,17 @@ Size with_count(Size count, Body body) {
 template <class T>
 class Scratch {
  public:
-  explicit Scratch(Size count) : data_(count <= local_count ? local_ : new (alignment) T[count]) {}
+  explicit Scratch(Size count)
+      : data_(count <= local_count ? local_ : static_cast<T*>(take_scratch(sizeof(T) * count))) {}
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch() {
-    if (data_ != local_) ::operator delete[](data_, alignment);
+    if (data_ != local_) release_scratch(data_);
   }
   T* data() const { return data_; }
   T& operator[](Size index) const { return data_[index]; }
 
  private:
-  static constexpr std::align_val_t alignment{64};
   static constexpr Size local_count = 1024;
   alignas(64) T local_[local_count];
   T* data_;

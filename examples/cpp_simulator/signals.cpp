@@ -3,7 +3,6 @@
 #include <array>
 #include <cstdio>
 #include <random>
-#include <vector>
 
 #include <softpg/softpg.hpp>
 
@@ -17,7 +16,7 @@ struct Junction {
   std::array<double, 2> arrival_chances{0.5, 0.1};
   int green = 0;
 
-  std::int32_t state() const { return (queues[0] * queue_states + queues[1]) * 2 + green; }
+  double state() const { return (queues[0] * queue_states + queues[1]) * 2 + green; }
 
   /// One second, in which a car leaves unless the lights change. Returns the cars left waiting.
   int step(int road, std::mt19937_64& random) {
@@ -34,16 +33,14 @@ struct Junction {
 /// Runs actor-critic, and returns the mean number of cars waiting.
 double run(const softpg::Policy& policy, Junction& junction, std::mt19937_64& random, int seconds) {
   std::uniform_real_distribution<double> uniform;
+  softpg::Decision decision(policy);
   double waiting = 0;
   for (int second = 0; second < seconds; ++second) {
-    std::array<double, 2> probs{};
-    const std::int32_t before = junction.state();
-    const softpg::Size road = softpg::decide(policy, {&before}, uniform(random), probs.data());
+    const double before = junction.state();
+    const softpg::Size road = softpg::act(policy, decision, &before, uniform(random));
     const int cars = junction.step(static_cast<int>(road), random);
-    const std::int32_t after = junction.state();
-    const double target = -cars + 0.95 * softpg::value(policy, {&after});
-    softpg::update(policy, {&before}, probs.data(), road,
-                   target - softpg::value(policy, {&before}));
+    const double after = junction.state();
+    softpg::observe(policy, decision, -cars, &after);
     waiting += cars;
   }
   return waiting / seconds;
@@ -53,14 +50,13 @@ double run(const softpg::Policy& policy, Junction& junction, std::mt19937_64& ra
 
 int main() {
   constexpr softpg::Size states = queue_states * queue_states * 2;
-  std::vector<double> weights(states * softpg_width(2));
-  const softpg::Policy policy = softpg::table(weights.data(), states, 2, 0.01, 0.05);
+  const auto policy = softpg::new_table(states, 2, /*lr=*/0.1, /*critic_lr=*/0.05, /*gamma=*/0.95);
   std::mt19937_64 random;
   Junction junction;
-  std::printf("cars waiting at first: %.2f\n", run(policy, junction, random, 2000));
-  run(policy, junction, random, 500'000);
-  std::printf("after learning: %.2f\n", run(policy, junction, random, 50'000));
+  std::printf("cars waiting at first: %.2f\n", run(*policy, junction, random, 2000));
+  run(*policy, junction, random, 500'000);
+  std::printf("after learning: %.2f\n", run(*policy, junction, random, 50'000));
   junction.arrival_chances = {0.1, 0.5};
-  run(policy, junction, random, 500'000);
-  std::printf("after the rush turns: %.2f\n", run(policy, junction, random, 50'000));
+  run(*policy, junction, random, 500'000);
+  std::printf("after the rush turns: %.2f\n", run(*policy, junction, random, 50'000));
 }

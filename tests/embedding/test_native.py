@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose
+from transitions import MODELS, UNBOUNDED, transitions
 
 import softpg as pg
 
@@ -31,9 +32,9 @@ def programs(tmp_path_factory):
     return build(HERE / "programs", tmp_path_factory.mktemp("programs"))
 
 
-def replay(programs, path, steps=()):
+def replay(programs, path, steps=(), program="replay"):
     text = "\n".join(" ".join(map(str, step)) for step in steps)
-    return subprocess.run([programs / "replay", path], input=text, capture_output=True, text=True)
+    return subprocess.run([programs / program, path], input=text, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize(
@@ -56,6 +57,73 @@ def test_an_exported_policy_runs_and_learns_as_in_python(programs, tmp_path, rng
         agent.observe(reward, None, True)
     printed = replay(programs, tmp_path / "policy", steps[100:]).stdout
     assert_allclose(np.loadtxt(printed.splitlines()), expected[100:], atol=1e-12)
+
+
+def assert_follows(programs, path, steps, unit, tolerance=1e-9):
+    lines = [np.hstack(step[:6]).tolist() for step in steps]
+    done = replay(programs, path, lines, "follow")
+    assert not done.stderr
+    printed = np.loadtxt(done.stdout.splitlines())
+    assert_allclose(printed[:, :-1], [x.probs for x in steps], atol=tolerance, rtol=0)
+    assert_allclose(printed[:, -1], [x.value for x in steps], tolerance, tolerance * unit)
+
+
+@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize(("age", "unit"), [(0, 1e-4), (75, 1e4)])
+def test_a_default_export_learns_as_in_python(programs, tmp_path, rng, kind, age, unit):
+    space, model = MODELS[kind]
+    agent = pg.ActorCritic(space, 3, model=model, seed=0)
+    list(transitions(agent, rng, age, unit))
+    agent.export(tmp_path / "policy")
+    steps = list(transitions(agent, rng, 300, unit))
+    assert np.ptp([x.probs for x in steps], axis=0).max() > 1e-3
+    assert_follows(programs, tmp_path / "policy", steps, unit, 1e-6 if "net" in kind else 1e-9)
+
+
+@pytest.mark.parametrize("kind", ["tiles", "network"])
+def test_a_frozen_export_never_changes(programs, tmp_path, rng, kind):
+    space, model = MODELS[kind]
+    agent = pg.ActorCritic(space, 3, model=model, seed=0)
+    list(transitions(agent, rng, 50))
+    agent.frozen = True
+    agent.export(path := tmp_path / "policy")
+    assert_follows(programs, path, steps := list(transitions(agent, rng, 50, 1e3)), 1)
+    printed = replay(programs, path, [[*x.here, 0, x.reward] for x in steps]).stdout
+    assert_allclose(np.loadtxt(printed.splitlines()), [[*x.probs, x.value] for x in steps])
+
+
+@pytest.mark.parametrize("kind", ["tiles", "one-hot network"])
+def test_one_learner_of_a_population_exports(tmp_path, rng, kind):
+    space, model = MODELS[kind]
+    alone = pg.ActorCritic(space, 3, model=model, seed=4)
+    many = pg.ActorCritic(space, 3, model=model, learners=6, seed=range(6))
+    for step in transitions(alone, rng, 40):
+        here, there = (
+            (np.tile(x[:2], (6, 1)), np.full(6, int(x[2])), np.full(6, int(x[3])))
+            for x in (step.here, step.there)
+        )
+        many.act(here)
+        many.observe(step.reward, there, step.terminated, elapsed=step.elapsed)
+    alone.export(tmp_path / "alone")
+    many.export(tmp_path / "many", learner=4)
+    assert (tmp_path / "alone").read_bytes() == (tmp_path / "many").read_bytes()
+
+
+def test_tables_need_no_file(programs):
+    in_parts, whole, new, *errors = subprocess.check_output(programs / "tables", text=True).split(
+        "\n"
+    )
+    assert float(in_parts) == float(whole) > 0.9
+    assert 0.9 < float(new) < 0.999
+    for error, words in zip(errors, ["statistics", "states", "lr", "gamma", ""], strict=True):
+        assert words in error
+
+
+@pytest.mark.parametrize("name", ["tiles", "network"])
+def test_format_2_still_opens(programs, name):
+    expected = json.loads((FIXTURES / "expected-policies-2.json").read_text())[name]
+    printed = replay(programs, FIXTURES / f"policy-2-{name}.bin", [[5e4, -0.01, 0, 0]]).stdout
+    assert_allclose(np.array(printed.split(), float), expected, rtol=1e-5)
 
 
 def test_format_1_still_opens(programs):
@@ -88,13 +156,16 @@ def test_errors_are_returned(programs, tmp_path, rng):
             )
 
 
-def test_no_step_allocates_and_errors_are_thrown(programs):
-    printed = subprocess.check_output(
-        [programs / "allocations", FIXTURES / "policy-1.bin"], text=True
-    ).splitlines()
+@pytest.mark.parametrize("model", [None, "Tiles", "Linear", "MLP", pg.MLP((1100,))], ids=str)
+def test_no_step_allocates_and_errors_are_thrown(programs, tmp_path, model):
+    path = FIXTURES / "policy-1.bin"
+    if model is not None:
+        pg.ActorCritic(UNBOUNDED, 3, model=model).export(path := tmp_path / "policy")
+    printed = subprocess.check_output([programs / "allocations", path], text=True).splitlines()
     assert printed[0] == "0 100"
     assert "got -1" in printed[1]
     assert "NULL" in printed[2]
+    assert "another policy" in printed[3]
     assert (Path(pg.get_include()) / "softpg/softpg.h").exists()
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
+from transitions import MODELS, UNBOUNDED, transitions
 
 import softpg as pg
 from softpg.interop import numba as native
@@ -153,8 +154,145 @@ def test_a_learner_follows_the_agents_own_rule(rng, estimator, space, model, act
     assert_allclose(twin.weights, agent.weights, atol=1e-12)
 
 
+def repeat(learner, steps, mask, tolerance):
+    decision = native.new_decision(learner)
+    for step in steps:
+        native.act(learner, decision, step.here, step.uniform, mask)
+        assert_allclose(decision.probs, step.probs, atol=tolerance, rtol=0)
+        assert native.value(learner, decision) == pytest.approx(step.value, tolerance)
+        native.observe(
+            learner, decision, step.reward, step.there, step.terminated, False, step.elapsed
+        )
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        *((kind, {}) for kind in MODELS),
+        ("table", {"estimator": "guarded", "normalize": True}),
+        ("tiles", {"critic": "fixed", "critic_init": 3e4}),
+        ("network", {"estimator": "guarded", "normalize": True, "optimizer": "sgd"}),
+        ("one-hot network", {"estimator": "alt"}),
+    ],
+    ids=str,
+)
+def test_act_and_observe_are_the_agents_own(rng, kind, options):
+    space, model = MODELS[kind]
+    agent = pg.ActorCritic(space, 4, model=model, seed=1, **options)
+    twins = pg.ActorCritic(space, 4, model=model, learners=5, seed=range(5), **options)
+    before = [x.copy() for x in twins.population.per_learner_arrays()]
+    mask, tolerance = np.arange(4) != 1, 1e-5 if "network" in kind else 1e-9
+    repeat(native.learner(twins, 1), transitions(agent, rng, 150, 1e3, mask), mask, tolerance)
+    for old, new in zip(before, twins.population.per_learner_arrays(), strict=True):
+        assert_array_equal(np.delete(old, 1, 0), np.delete(new, 1, 0))
+    own, theirs = agent.population.state(), twins.population.state()
+    for name in {"moments", "scales"} & set(own):
+        assert_allclose(theirs[name][:, 1], own[name][:, 0], 100 * tolerance)
+
+
+@pytest.mark.parametrize("kind", ["tiles", "network"])
+def test_overlapping_decisions_are_learned_from_as_keyed_ones(rng, kind):
+    agent, twin = (pg.ActorCritic(UNBOUNDED, 3, model=MODELS[kind][1], seed=0) for _ in range(2))
+    learner, mask = native.learner(twin), np.ones(3, bool)
+    decisions = [native.new_decision(learner) for _ in range(4)]
+    for key in rng.integers(4, size=200).tolist():
+        seen, reward = rng.normal(50, 9, 2), rng.normal(-300, 40)
+        if decisions[key].probs.any():
+            agent.observe(reward, seen, key=key)
+            native.observe(learner, decisions[key], reward, seen, False, False, 1.0)
+        probs, action = agent.probs(seen), agent.act(seen, key=key)
+        native.act(learner, decisions[key], seen, probs[:action].sum() + probs[action] / 2, mask)
+        assert_allclose(decisions[key].probs, probs, atol=1e-6)
+
+
+@numba.njit
+def play_in_parts(learner, rng, steps, centre, spread, unit, sign):
+    """The share of right answers near the end, when the caller works out the advantage."""
+    decision, seen, right = native.new_decision(learner), np.zeros(1), 0
+    for step in range(steps):
+        side = rng.random() - 0.5
+        seen[0] = centre + spread * side
+        native.encode(learner, seen, decision)
+        action = native.decide(learner, decision, rng.random())
+        reward = 1.0 * (action == (sign * side > 0 if spread else sign > 0))
+        native.update(learner, decision, action, unit * reward - native.value(learner, decision))
+        right += int(reward) * (step >= steps - 1000)
+    return right / 1000
+
+
+@pytest.mark.parametrize("algorithm", [pg.ActorCritic, pg.Reinforce, pg.PPO])
+@pytest.mark.parametrize("model", ["Tiles", "Linear", pg.MLP((16,))], ids=str)
+def test_update_alone_teaches_a_new_default_agent(rng, algorithm, model):
+    agent = algorithm((1,), 2, model=model, seed=0)
+    assert play_in_parts(native.learner(agent), rng, 20_000, 900.0, 50.0, 1.0, 1) > 0.85
+    assert agent.probs([880.0])[0] > 0.9 < agent.probs([920.0])[1]
+
+
+@pytest.mark.parametrize(
+    ("model", "low", "high"), [("Tiles", 100, 200), ("Tiles", -np.inf, np.inf), ("Linear", -2, 2)]
+)
+def test_features_that_were_encoded_before_any_learning_stay_true(rng, model, low, high):
+    agent = pg.ActorCritic(spaces.Box(low, high, (1,), float), 2, model=model)
+    learner, places = native.learner(agent), [[120.0], [180.0]] if low == 100 else [[-1.5], [1.5]]
+    kept, places = [native.new_decision(learner) for _ in places], np.array(places)
+    for place, decision in zip(places, kept, strict=True):
+        native.encode(learner, place, decision)
+    for side in rng.integers(2, size=1500).tolist():
+        action = native.decide(learner, kept[side], rng.random())
+        advantage = (action == side) - native.value(learner, kept[side])
+        native.update(learner, kept[side], action, advantage)
+    for side, place in enumerate(places):
+        native.encode(learner, place, kept[0])
+        native.decide(learner, kept[0], 0.5)
+        assert kept[0].probs[side] == pytest.approx(agent.probs(place)[side])
+        assert kept[0].probs[side] > 0.9
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1e4])
+def test_update_alone_escapes_saturation_in_any_units(rng, unit):
+    learner = native.learner(pg.ActorCritic(1, 2))
+    assert play_in_parts(learner, rng, 300_000, 0.0, 0.0, unit, 1) > 0.97
+    assert play_in_parts(learner, rng, 20_000, 0.0, 0.0, unit, -1) > 0.97
+
+
+@pytest.mark.parametrize("model", ["Tiles", pg.MLP((16,))], ids=str)
+def test_only_learning_changes_the_statistics(rng, model):
+    agent, mask = pg.ActorCritic((1,), 2, model=model, seed=0), np.ones(2, bool)
+    live = native.learner(agent)
+    decision, seen = native.new_decision(live), np.ones(1)
+    play_in_parts(live, rng, 50, 0.0, 1.0, 1.0, 1)
+    native.encode(live, seen, decision)  # The last update's.
+    before = copy.deepcopy(agent.population.state())
+    native.encode(live, seen, decision)
+    with pytest.raises(ValueError, match="before act"):
+        native.observe(live, decision, 1.0, seen, False, False, 1.0)
+    native.act(live, decision, seen, 0.5, mask)
+    for reward, there, elapsed, message in [
+        (np.nan, seen, 1.0, "reward must be finite"),
+        (1e200, seen, 1.0, "reward is 1e.200"),
+        (1.0, seen * np.inf, 1.0, r"next_observation\[0\]"),
+        (1.0, None, 1.0, "next_observation is needed"),
+        (1.0, seen, -1.0, "elapsed"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            native.observe(live, decision, reward, there, False, False, elapsed)
+    agent.frozen = True
+    frozen = native.learner(agent)
+    native.observe(frozen, decision, 7.0, seen, False, False, 1.0)
+    play_in_parts(frozen, rng, 50, 9.0, 1.0, 1.0, 1)
+    for name, array in agent.population.state().items():
+        assert_array_equal(array, before[name], name)
+
+
+def test_observe_does_not_discount_an_average_reward():
+    learner, seen = native.learner(pg.ActorCritic(1, 2, average_reward=True)), np.zeros(1)
+    native.act(learner, decision := native.new_decision(learner), seen, 0.5, np.ones(2, bool))
+    with pytest.raises(ValueError, match="average_reward"):
+        native.observe(learner, decision, 1.0, seen, False, False, 1.0)
+
+
 def test_a_guarded_learner_spares_a_negligible_action():
-    agent = pg.ActorCritic(1, 2, logits_init=[0, 12])
+    agent = pg.ActorCritic(1, 2, estimator="guarded", logits_init=[0, 12])
     actor_critic_step(native.learner(agent), np.zeros(1), 0, -1.0, np.zeros(1), np.ones(2, bool))
     assert agent.weights.tolist() == [[-6, 6]]
     assert agent.value(0) < 0

@@ -82,15 +82,29 @@ def step_natively(rng, address):
     call("softpg_decide", address, rows, values, 0, 0.5, probs, np.zeros(1, np.int64))
     call("softpg_value", address, rows, values, np.zeros(1))
     call("softpg_update", address, rows, values, probs, 0, 1.0)
+    decision = fenced(rng, np.zeros(call("softpg_decision_size", address)))
+    for terminated in (0, 1):
+        call("softpg_act", address, decision, observation, 0.5, 0, np.zeros(1, np.int64))
+        call("softpg_observe", address, decision, 1.0, observation, terminated, 0.5)
 
 
-@pytest.mark.parametrize("kind", AGENTS)
+EXPORTED = AGENTS | {
+    "network": lambda: pg.ActorCritic(MIXED, 3, model=pg.MLP((3, 2)), seed=0),
+    "no hidden layer": lambda: pg.ActorCritic((2,), 3, model=pg.MLP(()), estimator="guarded"),
+}
+
+
+@pytest.mark.parametrize("kind", [*EXPORTED, "format 1"])
 def test_exported_policies(cases, tmp_path, kind):
-    AGENTS[kind]().export(path := tmp_path / "policy")
+    shutil.copy(FIXTURES / "policy-1.bin", path := tmp_path / "policy")
+    if kind in EXPORTED:
+        play(agent := EXPORTED[kind]())
+        agent.export(path)
     sound, outcomes = np.fromfile(path, np.int64)[:-1], set()
     for rng in cases(100):
         words = sound.copy()
-        for place in rng.integers(1, min(40, len(words)), rng.integers(1, 4)):
+        end = min(pick(rng, [24, 48, 130, len(words)]), len(words))
+        for place in rng.integers(1, end, rng.integers(1, 4)):
             words[place] += pick(rng, [-1, 1, 2**31, 2**52, -words[place]])
             if rng.random() < 0.4:
                 words.view(float)[place] = pick(rng, [np.nan, np.inf, -1, 0.5, 1, 3, 1e18, -1e18])

@@ -14,14 +14,17 @@ extern "C" {
 #endif
 
 enum { SOFTPG_OK = 0, SOFTPG_ERROR = 1 };
-enum { SOFTPG_REG = 0, SOFTPG_ALT = 1, SOFTPG_GUARDED = 2 };
+enum { SOFTPG_REG = 0, SOFTPG_ALT = 1, SOFTPG_GUARDED = 2, SOFTPG_DEFAULT = 4 };
+#define SOFTPG_EXTENDED INT64_C(0x5850677074666F73)
 
 /* The latest error on this thread. */
 const char* softpg_last_error(void);
 
-/* One learner: a linear map from features to logits and a value, with its step sizes. */
+/* One learner: a map from features to logits and a value, with its step sizes. If both of those
+ * are 0 it is frozen, and no call changes it. */
 typedef struct softpg_policy {
-  double* weights; /* [features, softpg_width(actions)]: the logits, the value, then padding */
+  /* [features, softpg_width(actions)]: the logits, the value, then padding. NULL for a network. */
+  double* weights;
   int64_t features;
   int64_t actions;
   int64_t active;       /* The features that one observation has: 1 for a table. */
@@ -29,21 +32,45 @@ typedef struct softpg_policy {
   int64_t estimator;
   double lr;
   double critic_lr;
-  double gamma; /* For the caller's targets. */
+  double gamma; /* The discount per unit of time. */
   /* How softpg_encode reads an observation. A table made by hand needs none of it. */
   int64_t dimensions;
-  int64_t grids;       /* 0 for a linear model. */
+  int64_t grids;       /* 0 for a linear model or a network. */
   const double* coder; /* [4 + grids, dimensions], as docs/formats.md describes */
+  /* Running statistics and networks, which are softpg's own. `extras` is read only if `extended` is
+   * SOFTPG_EXTENDED, so a policy made by hand need not set either. */
+  int64_t extended;
+  struct softpg_extras* extras;
 } softpg_policy;
 
 static inline int64_t softpg_width(int64_t actions) { return (actions + 4) / 4 * 4; }
 
 /* Reads a file from Agent.export. The policy owns its memory until softpg_free. */
 int softpg_load(const char* path, softpg_policy** policy);
+/* The same for a new table with the default estimator, which learns alike in any units. */
+int softpg_new_table(int64_t states, int64_t actions, double lr, double critic_lr, double gamma,
+                     softpg_policy** policy);
 void softpg_free(softpg_policy* policy);
 
-/* An observation's features: `rows` and `values`, each [active]. Only a linear model needs values;
- * for others they are optional here and below. A table's one row is the state's number. */
+/* A decision is this many doubles, which start at 0. Keep one for each decision that overlaps.
+ * After softpg_act it begins with the probabilities [actions]. */
+int64_t softpg_decision_size(const softpg_policy* policy);
+
+/* Picks the action at `uniform`, a random number in [0, 1). An observation is [dimensions] or, with
+ * no coder, the state's number. `mask` is optional, and true at the legal actions. */
+int softpg_act(const softpg_policy* policy, double* decision, const double* observation,
+               double uniform, const bool* mask, int64_t* action);
+
+/* Learns from a decision's outcome, as ActorCritic does. What follows is discounted by
+ * gamma^elapsed. After termination, `next_observation` is optional. */
+int softpg_observe(const softpg_policy* policy, double* decision, double reward,
+                   const double* next_observation, bool terminated, double elapsed);
+
+/* The next four are the parts of a step, for a caller who works out the advantage.
+ *
+ * An observation's features: `rows` and `values`, each [active]. Only a linear model or a network
+ * needs values; for others they are optional here and below. A table's one row is the state's
+ * number. Each softpg_update lets one later observation here into the running moments. */
 int softpg_encode(const softpg_policy* policy, const double* observation, int32_t* rows,
                   double* values);
 

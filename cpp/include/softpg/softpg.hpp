@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "softpg/runtime.hpp"
 #include "softpg/softpg.h"
@@ -10,24 +11,79 @@
 namespace softpg {
 
 using Policy = softpg_policy;
+using OwnedPolicy = std::unique_ptr<Policy, void (*)(Policy*)>;
 
 /// An observation's active features. For a table, `rows` points at the state's number.
 struct Active {
   const std::int32_t* rows = nullptr;
-  const double* values = nullptr;  ///< Only a linear model has these.
+  const double* values = nullptr;  ///< Only a linear model or a network has these.
 };
 
-/// A table on the caller's `weights`: states * softpg_width(actions) numbers, usually all zero.
+/// A table with the textbook update, on the caller's `weights`: states * softpg_width(actions)
+/// numbers, usually all zero.
 inline Policy table(double* weights, Size states, Size actions, double lr, double critic_lr,
                     Estimator estimator = Estimator::guarded) {
   return {weights, states,    actions, 1, 1, static_cast<std::int64_t>(estimator),
-          lr,      critic_lr, 1,       0, 0, nullptr};
+          lr,      critic_lr, 1,       0, 0, nullptr,
+          0,       nullptr};
 }
 
 /// Reads a file from Agent.export.
-std::unique_ptr<Policy, void (*)(Policy*)> load(const char* path);
+OwnedPolicy load(const char* path);
 
-/// Fills `rows` and, for a linear model, `values`. Each has room for policy.active numbers.
+/// A table with the default estimator, which learns alike in any units.
+OwnedPolicy new_table(Size states, Size actions, double lr, double critic_lr, double gamma);
+
+/// Room for one decision, from its `act` to its `observe`. Keep one for each that overlaps.
+class Decision {
+ public:
+  explicit Decision(const Policy& policy)
+      : memory_(static_cast<std::size_t>(softpg_decision_size(&policy))) {}
+
+  /// The policy that the latest action was drawn from.
+  const double* probs() const { return memory_.data(); }
+  double* data() { return memory_.data(); }
+  Size size() const { return static_cast<Size>(memory_.size()); }
+
+ private:
+  std::vector<double> memory_;
+};
+
+struct Act {
+  const Policy* policy;
+  double* decision;
+  Size decision_size;
+  const double* observation;
+  double uniform;
+  const bool* mask;
+};
+
+struct Observe {
+  const Policy* policy;
+  double* decision;
+  Size decision_size;
+  double reward;
+  const double* next_observation;
+  bool terminated;
+  double elapsed;
+};
+
+/// Returns the action at `uniform`, a random number in [0, 1).
+inline Size act(const Policy& policy, Decision& decision, const double* observation, double uniform,
+                const bool* mask = nullptr) {
+  return run(Act{&policy, decision.data(), decision.size(), observation, uniform, mask});
+}
+
+/// Learns from a decision's outcome. After termination, `next_observation` may be null.
+inline void observe(const Policy& policy, Decision& decision, double reward,
+                    const double* next_observation, bool terminated = false, double elapsed = 1) {
+  run(Observe{&policy, decision.data(), decision.size(), reward, next_observation, terminated,
+              elapsed});
+}
+
+// The rest are the parts of a step, for a caller who works out the advantage.
+
+/// Fills `rows` and, for a linear model or a network, `values`. Each has room for policy.active.
 Active encode(const Policy& policy, const double* observation, std::int32_t* rows,
               double* values = nullptr);
 
@@ -37,6 +93,12 @@ struct Decide {
   const bool* mask;
   double uniform;
   double* probs;
+};
+
+struct Appraise {
+  const Policy* policy;
+  Active active;
+  double* value;
 };
 
 struct Update {
@@ -61,8 +123,8 @@ inline void update(const Policy& policy, Active active, const double* probs, Siz
 
 [[noreturn]] void refuse_feature(const Policy& policy, std::int32_t row);
 
-/// The critic's value.
-inline double value(const Policy& policy, Active active) {
+/// The last output of a linear map. It is always inlined, for the same reason as `run`.
+[[gnu::always_inline]] inline double value_output(const Policy& policy, Active active) {
   double sum = 0;
   for (Size k = 0; k < policy.active; ++k) {
     const std::int32_t row = active.rows[k];
@@ -71,6 +133,14 @@ inline double value(const Policy& policy, Active active) {
     sum += active.values ? weight * active.values[k] : weight;
   }
   return sum * policy.feature_scale;
+}
+
+/// The critic's value.
+inline double value(const Policy& policy, Active active) {
+  if (policy.extended != SOFTPG_EXTENDED) return value_output(policy, active);
+  double result = 0;
+  run(Appraise{&policy, active, &result});
+  return result;
 }
 
 }  // namespace softpg

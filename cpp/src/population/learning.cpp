@@ -1,6 +1,7 @@
 // Choosing actions, and turning their outcomes into logit gradients.
 #include "policy.hpp"
 #include "population/batch.hpp"
+#include "population/scales.hpp"
 #include "simd/random.hpp"
 
 namespace softpg::SOFTPG_TARGET {
@@ -96,8 +97,7 @@ void add_barrier(const Estimate& job, const Across<double, L>& rows, Live where)
   rows.each([&](Size action) { legal += zero_unless(prob(action) > Doubles(0), Doubles(1)); });
   const Doubles lift = barrier / legal;
   rows.each([&](Size action) {
-    rows.store(action, rows.stored(action) + zero_unless(prob(action) > Doubles(0), lift) -
-                           barrier * prob(action));
+    rows.store(action, with_barrier(rows.stored(action), prob(action), barrier, lift));
   });
 }
 

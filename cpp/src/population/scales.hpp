@@ -2,14 +2,22 @@
 // learners or for one. A step only adds to sums, and the costly part runs once in `period` steps.
 #pragma once
 
-#include "population/batch.hpp"
+#include "population/alone.hpp"
 #include "softpg/normalisation.hpp"
 
 namespace softpg::SOFTPG_TARGET {
 
-/// Some learners' statistics.
+/// Adds the log-barrier to one action's gradient. `lift` is the barrier over the legal actions.
+template <class Number>
+Number with_barrier(Number gradient, Number prob, Number barrier, Number lift) {
+  return gradient + zero_unless(prob > Number(0), lift) - barrier * prob;
+}
+
+/// Some learners' statistics. `L` is their Lanes, or Alone.
 template <class L>
 struct ScalesOf {
+  using Doubles = typename L::V;
+  using Live = decltype(Doubles() < Doubles());
   using enum Scales::Row;
   static constexpr double period = 16;
   static constexpr double early = 32;  ///< Up to this count, every step is taken in at once.
@@ -58,7 +66,7 @@ struct ScalesOf {
         (((*this)[gap] == Doubles(0)) & (reward != (*this)[first_reward]));
     const Live due =
         live & (is_new | (count >= Doubles(period)) | ((*this)[steps] < Doubles(early)));
-    if (xsimd::any(due)) [[unlikely]]
+    if (any_of(due)) [[unlikely]]
       take_in_rewards(*this, due, reward, terminated);
   }
 
@@ -68,7 +76,7 @@ struct ScalesOf {
     self.set(first_reward, is_first, reward);
     self.set(gap, due & (self[gap] == Doubles(0)), xsimd::abs(reward - self[first_reward]));
     self.set(has_ended, due & terminated, Doubles(1));
-    self.set(has_gone_on, due & ~terminated, Doubles(1));
+    self.set(has_gone_on, due & !terminated, Doubles(1));
     const Doubles count = self[pending];
     const Doubles total = self.add(steps, due, count);
     const Doubles slow = rate_of(count, total, slow_rate);
@@ -80,8 +88,8 @@ struct ScalesOf {
     self.set(level, due, zero_unless(leaked > Doubles(1e-9), earned / leaked));
     // The first surplus is measured from no level at all, and would carry the rewards' offset.
     const Live leaks = leaked > Doubles(1e-9);
-    self.watch_for_drops(due, count, total, zero_unless(~(is_first & leaks), surplus),
-                         zero_unless(~(is_first & leaks), self[square_sum] * share));
+    self.watch_for_drops(due, count, total, zero_unless(!(is_first & leaks), surplus),
+                         zero_unless(!(is_first & leaks), self[square_sum] * share));
     self.place_values(due, total);
     for (const Scales::Row row : {pending, surplus_sum, square_sum, leak_sum})
       self.set(row, due, Doubles(0));
@@ -142,7 +150,7 @@ struct ScalesOf {
     const Live due = live & ((waiting >= Doubles(period)) | ((*this)[advantages] < Doubles(early)) |
                              (squares * gain * gain > Doubles(most_advantage * most_advantage)) |
                              (gain == Doubles(0)));
-    if (!xsimd::any(due)) [[likely]]
+    if (!any_of(due)) [[likely]]
       return gain;
     const Doubles rate = rate_of(waiting, add(advantages, due, waiting), advantage_rate);
     const Doubles size = xsimd::sqrt(blend(advantage_square, due, rate, sum / waiting));

@@ -1,56 +1,9 @@
 // One learner's decision and update. Here latency is all that counts, so lanes run along the
 // actions, sums are scalar, and the draw does not wait for the division.
-#include "policy.hpp"
-#include "softpg/softpg.hpp"
+#include "single/features.hpp"
+#include "single/models.hpp"
 
 namespace softpg::SOFTPG_TARGET {
-
-/// A policy's outputs at some features. `Actions` is a number or a constant.
-template <class Actions, bool tabular>
-struct Outputs {
-  const Policy& policy;
-  Active active;
-  Actions actions;
-
-  Size count() const { return tabular ? 1 : policy.active; }
-  double* row(Size k) const { return policy.weights + active.rows[k] * ((actions + 4) / 4 * 4); }
-  double feature(Size k) const {
-    return tabular || active.values == nullptr ? 1 : active.values[k];
-  }
-  double scale() const { return tabular ? 1 : policy.feature_scale; }
-
-  double logit(Size action) const {
-    double sum = row(0)[action] * feature(0);
-    for (Size k = 1; k < count(); ++k) sum += row(k)[action] * feature(k);
-    return sum * scale();
-  }
-
-  double sum_of_logits() const {
-    double sum = 0;
-    for (Size action = 0; action < actions; ++action) {
-      if (const double z = logit(action); __builtin_isfinite(z)) [[likely]]
-        sum += z;
-    }
-    return sum;
-  }
-};
-
-template <class Body>
-Size with_outputs(const Policy& policy, Active active, Body body) {
-  if (policy.active == 1 && active.values == nullptr && policy.feature_scale == 1 &&
-      policy.actions > 0 && active.rows[0] >= 0 && active.rows[0] < policy.features) [[likely]] {
-    return with_count<4, 2, 3>(policy.actions, [&]<class Actions>(Actions actions) {
-      return body(Outputs<Actions, true>{policy, active, actions});
-    });
-  }
-  if (policy.actions < 1 || policy.active < 1)
-    fail("a policy needs at least one action and active feature");
-  for (Size k = 0; k < policy.active; ++k) {
-    if (active.rows[k] < 0 || active.rows[k] >= policy.features)
-      refuse_feature(policy, active.rows[k]);
-  }
-  return body(Outputs<Size, false>{policy, active, policy.actions});
-}
 
 /// Room for a row: registers if its length is a constant, and otherwise the caller's array.
 template <class Actions>
@@ -62,13 +15,14 @@ struct Row {
   }
 };
 
-[[gnu::flatten]] Size decide(const Decide& given) {
-  const Decide job = given;
-  return with_outputs(*job.policy, job.active, [&](const auto& outputs) {
-    Row<decltype(outputs.actions)> row{{}, job.probs};
+inline Size draw_one(const Policy& policy, Active active, const bool* mask, double uniform,
+                     double* probs) {
+  return with_outputs(policy, active, [&](const auto& outputs) {
+    const auto logit = outputs.logits(probs);
+    Row<decltype(outputs.actions)> row{{}, probs};
     double top = -infinity<double>;
     for (Size action = 0; action < outputs.actions; ++action) {
-      row[action] = job.mask && !job.mask[action] ? -infinity<double> : outputs.logit(action);
+      row[action] = mask && !mask[action] ? -infinity<double> : logit(action);
       top = action == 0 || row[action] > top ? row[action] : top;
     }
     double total = -0.0;  // Adding to this is free.
@@ -80,57 +34,212 @@ struct Row {
     });
     if (!(total > 0))
       fail("no action can be drawn: the mask leaves none, or a logit is not finite");
-    if (!(job.uniform >= 0 && job.uniform < 1))
-      fail("uniform must be in [0, 1), got %g", job.uniform);
+    if (!(uniform >= 0 && uniform < 1)) fail("uniform must be in [0, 1), got %g", uniform);
     // The threshold is below the total, and a weight of 0 adds nothing, so that is never chosen.
-    const double threshold = job.uniform * total;
+    const double threshold = uniform * total;
     double below = -0.0;
     Size chosen = 0;
     for (Size action = 0; action + 1 < outputs.actions; ++action)
       chosen += (below += row[action]) <= threshold;
     const double inverse = 1 / total;
-    for (Size action = 0; action < outputs.actions; ++action)
-      job.probs[action] = row[action] * inverse;
+    for (Size action = 0; action < outputs.actions; ++action) probs[action] = row[action] * inverse;
     return chosen;
   });
 }
 
+/// A decision that is to be learned from.
+struct Taken {
+  const double* probs;
+  Size action;
+};
+
+inline Direction<false> textbook_direction(const auto& outputs, Taken taken, double advantage) {
+  const std::int64_t estimator = outputs.policy.estimator;
+  const auto [centred, spared] = estimator_rule(
+      estimator == SOFTPG_REG, estimator == SOFTPG_GUARDED, advantage,
+      [&] { return outputs.sum_of_logits(); }, [&] { return taken.probs[taken.action]; });
+  const double push = spared ? 0 : advantage * outputs.actor_rate();
+  return {taken.probs, taken.action, push, zero_unless(centred, push), 0, 0};
+}
+
+inline Direction<true> default_direction(const auto& outputs, Taken taken, double advantage,
+                                         double barrier) {
+  Size legal = 0;
+  for (Size action = 0; action < outputs.actions; ++action) legal += taken.probs[action] > 0;
+  const double rate = outputs.actor_rate();
+  const double push = advantage * rate;
+  return {taken.probs, taken.action,   push,
+          push,        barrier * rate, barrier * rate / static_cast<double>(legal)};
+}
+
+template <class Units>
+void follow_advantage(const auto& outputs, const Units& scales, Taken taken, double advantage,
+                      double barrier) {
+  const double critic_step = scales.in_model_units(advantage) * outputs.critic_rate();
+  const double signal = scales.normalised(advantage);
+  const auto follow = [&](const auto& direction) {
+    if (!__builtin_isfinite(direction.push + critic_step))
+      fail("the update is not finite: the advantage is %g", advantage);
+    outputs.step(direction, critic_step);
+  };
+  if (Units::exist && outputs.policy.estimator == SOFTPG_DEFAULT) [[likely]]
+    return follow(default_direction(outputs, taken, signal, barrier));
+  follow(textbook_direction(outputs, taken, signal));
+}
+
+inline void check_estimator(const Policy& policy, bool has_scales) {
+  if (policy.estimator >= SOFTPG_REG && policy.estimator <= SOFTPG_GUARDED) return;
+  if (policy.estimator != SOFTPG_DEFAULT) fail("the estimator is unknown");
+  if (!has_scales) fail("the default estimator needs running statistics: use new_table or load");
+}
+
+/// A decision's memory.
+struct Pending {
+  DecisionLayout layout;
+  double* memory;
+  Size active;
+
+  Pending(const Policy& policy, double* decision, Size size)
+      : layout(policy), memory(decision), active(policy.active) {
+    if (size != layout.size) fail("decision was made for another policy");
+  }
+  double* probs() const { return memory; }
+  double* values() const { return memory + layout.values; }
+  double* next_values() const { return memory + layout.next_values; }
+  std::int32_t* rows() const { return reinterpret_cast<std::int32_t*>(memory + layout.rows); }
+  std::int32_t* next_rows() const { return rows() + active; }
+  double* numbers() const { return memory + layout.numbers; }
+  double& waiting() const { return memory[layout.waiting]; }
+};
+
+[[gnu::flatten]] Size act(const Act& given) {
+  const Act job = given;
+  const Policy& policy = *job.policy;
+  const Pending decision(policy, job.decision, job.decision_size);
+  const Active now =
+      encoded(policy, "observation", job.observation, decision.rows(), decision.values());
+  decision.waiting() = 0;
+  if (OwnMoments(policy))
+    std::memcpy(decision.numbers(), job.observation, sizeof(double) * policy.dimensions);
+  const Size action = draw_one(policy, now, job.mask, job.uniform, decision.probs());
+  decision.waiting() = static_cast<double>(action + 1);
+  return action;
+}
+
+inline void check_outcome(const Observe& job, double waiting) {
+  if (!(waiting >= 1 && waiting <= static_cast<double>(job.policy->actions)))
+    fail("observe was called before act: each observe answers one act");
+  if (!__builtin_isfinite(job.reward)) fail("reward must be finite, got %g", job.reward);
+  if (!(job.elapsed >= 0 && job.elapsed < infinity<double>))
+    fail("elapsed must be finite and at least 0, got %g", job.elapsed);
+  if (job.next_observation == nullptr && !job.terminated)
+    fail("next_observation is needed, because the episode has not terminated");
+  if (const Extras* extras = extras_of(*job.policy);
+      extras != nullptr && extras->parts.is_differential != 0 && !is_frozen(*job.policy)) {
+    fail("observe discounts, but this policy has average_reward: call update with an advantage");
+  }
+}
+
+/// After termination there is no `next`.
+void learn_step(const auto& outputs, const auto& scales, Taken taken, double reward,
+                double discount, Active next) {
+  const bool terminated = next.rows == nullptr;
+  check_estimator(outputs.policy, scales.exist);
+  scales.take_in_reward(reward, discount, terminated);
+  const auto value_of = [&](Active at) { return scales.as_value(outputs.value_at(at)); };
+  const double target = terminated ? reward : reward + discount * value_of(next);
+  follow_advantage(outputs, scales, taken, target - value_of(outputs.active), scales.barrier());
+}
+
+/// In the order of ActorCritic: the reward's scales, then the step, then the observation's moments.
+[[gnu::flatten]] Size observe(const Observe& given) {
+  const Observe job = given;
+  const Policy& policy = *job.policy;
+  const Pending decision(policy, job.decision, job.decision_size);
+  check_outcome(job, decision.waiting());
+  const Taken taken{decision.probs(), static_cast<Size>(decision.waiting()) - 1};
+  Active next;
+  double discount = 0;
+  if (!job.terminated) {
+    next = encoded(policy, "next_observation", job.next_observation, decision.next_rows(),
+                   decision.next_values());
+    discount = job.elapsed == 1 ? policy.gamma : __builtin_pow(policy.gamma, job.elapsed);
+  }
+  if (!is_frozen(policy)) [[likely]] {
+    const Active now = active_in(policy, decision.rows(), decision.values());
+    with_outputs(policy, now, [&](const auto& outputs) {
+      return with_scales(policy, [&](const auto& scales) {
+        learn_step(outputs, scales, taken, job.reward, discount, next);
+        return Size{0};
+      });
+    });
+    if (const OwnMoments moments{policy}) moments.take_in(decision.numbers());
+  }
+  decision.waiting() = 0;
+  return 0;
+}
+
+Size encode_one(const Encode& job) {
+  const Policy& policy = *job.policy;
+  check_observation(policy, "observation", job.observation);
+  if (policy.grids == 0 && job.values == nullptr) refuse_missing_values();
+  if (const OwnMoments moments{policy}; moments && !is_frozen(policy))
+    moments.take_in_if_owed(job.observation);
+  find_features(policy, job.observation, job.rows, job.values, true);
+  for (Size k = 0; policy.grids != 0 && job.values != nullptr && k < policy.active; ++k)
+    job.values[k] = 1;
+  return 0;
+}
+
+[[gnu::flatten]] Size decide(const Decide& given) {
+  const Decide job = given;
+  return draw_one(*job.policy, job.active, job.mask, job.uniform, job.probs);
+}
+
+[[gnu::flatten]] Size appraise(const Appraise& job) {
+  const Policy& policy = *job.policy;
+  return with_outputs(policy, job.active, [&](const auto& outputs) {
+    return with_scales(policy, [&](const auto& scales) {
+      *job.value = scales.as_value(outputs.value_at(job.active));
+      return Size{0};
+    });
+  });
+}
+
+inline void check_taken(Taken taken, auto actions) {
+  if (taken.action < 0 || taken.action >= actions) fail("action %td is out of range", taken.action);
+  double chance = 0;
+  for (Size action = 0; action < actions; ++action) chance += taken.probs[action];
+  if (!(__builtin_fabs(chance - 1) < 1e-6))
+    fail("probs must be those of a decision, but sum to %g", chance);
+}
+
+/// It sees no reward, so values keep their units, and the barrier stays at its steady level.
 [[gnu::flatten]] Size update(const Update& given) {
   const Update job = given;
   const Policy& policy = *job.policy;
-  return with_outputs(policy, job.active, [&](const auto& outputs) {
-    if (job.action < 0 || job.action >= outputs.actions)
-      fail("action %td is out of range", job.action);
-    if (policy.estimator < SOFTPG_REG || policy.estimator > SOFTPG_GUARDED)
-      fail("the estimator is unknown");
-    double chance = 0;
-    for (Size action = 0; action < outputs.actions; ++action) chance += job.probs[action];
-    const auto rule = estimator_rule(
-        policy.estimator == SOFTPG_REG, policy.estimator == SOFTPG_GUARDED, job.advantage,
-        [&] { return outputs.sum_of_logits(); }, [&] { return job.probs[job.action]; });
-    const double push = rule.spared ? 0 : job.advantage * (policy.lr * outputs.scale());
-    const double pull = zero_unless(rule.centred, push);
-    const double critic_step = job.advantage * (policy.critic_lr * outputs.scale());
-    if (!(__builtin_fabs(chance - 1) < 1e-6))
-      fail("probs must be those of a decision, but sum to %g", chance);
-    if (!__builtin_isfinite(push + critic_step)) {
-      fail("the update is not finite: the advantage is %g", job.advantage);
-    }
-    for (Size k = 0; k < outputs.count(); ++k) {
-      double* __restrict row = outputs.row(k);
-      const double feature = outputs.feature(k);
-      for (Size action = 0; action < outputs.actions; ++action)
-        row[action] -= pull * job.probs[action] * feature;
-      row[job.action] += push * feature;
-      row[outputs.actions] += critic_step * feature;
-    }
-    return Size{0};
+  const Taken taken{job.probs, job.action};
+  return with_scales(policy, [&](const auto& scales) {
+    return with_outputs(policy, job.active, [&](const auto& outputs) {
+      check_taken(taken, outputs.actions);
+      check_estimator(policy, scales.exist);
+      if (!__builtin_isfinite(job.advantage))
+        fail("the update is not finite: the advantage is %g", job.advantage);
+      if (is_frozen(policy)) return Size{0};
+      follow_advantage(outputs, scales, taken, job.advantage, OwnScales::Rules::steady_barrier);
+      if (const OwnMoments moments{policy}) moments.note_update();
+      return Size{0};
+    });
   });
 }
 
 }  // namespace softpg::SOFTPG_TARGET
 
 namespace softpg {
+SOFTPG_KERNEL(Act, act)
+SOFTPG_KERNEL(Observe, observe)
+SOFTPG_KERNEL(Encode, encode_one)
 SOFTPG_KERNEL(Decide, decide)
+SOFTPG_KERNEL(Appraise, appraise)
 SOFTPG_KERNEL(Update, update)
 }  // namespace softpg

@@ -14,13 +14,12 @@ from softpg._support import checks
 from softpg.agents import saving, snapshots
 from softpg.agents.decisions import NO_ACTION
 from softpg.agents.keys import Decisions
-from softpg.agents.native import native_policy
 from softpg.agents.options import AgentOptions
 from softpg.learning.population import Population
 from softpg.learning.rollout_state import RolloutState
 from softpg.mdp import FiniteMDP
 from softpg.models import Samples
-from softpg.storage import export
+from softpg.storage.export import NativePolicy, write_policy
 
 Action: TypeAlias = int | NDArray[np.int64]
 """One action, or one for each learner of a population."""
@@ -144,7 +143,11 @@ class Agent(AgentOptions, abc.ABC):
 
     def export(self, path: str | os.PathLike[str], learner: int | None = None) -> None:
         """Writes one learner's policy, critic and features, for ``softpg::load`` in C++ or C."""
-        export.write(path, *native_policy(self.population, learner, self._frozen))
+        write_policy(path, self._native(learner))
+
+    @abc.abstractmethod
+    def _native(self, learner: int | None) -> NativePolicy:
+        """One learner, as Numba, C++ and C run it."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return snapshots.restore, (type(self), *snapshots.take(self))

@@ -11,6 +11,7 @@ from softpg import spaces
 from softpg._engine.options import options_of
 from softpg.agents.agent import Agent, read_only
 from softpg.agents.keys import Decisions
+from softpg.agents.native import native_policy
 from softpg.agents.options import AgentOptions
 from softpg.estimators import Estimator
 from softpg.learning.learner import Learner
@@ -19,6 +20,7 @@ from softpg.learning.program import Policy, Program
 from softpg.learning.rollout_state import RolloutState
 from softpg.learning.steps import Step
 from softpg.models import MLP, Tiles, default_model, model_from
+from softpg.storage.export import NativePolicy
 
 _BONUSES = ("entropy", "log_barrier", "gradient_noise")
 _NOT_HOOKS = ("act", "observe", "probs", "logits", "value")
@@ -217,6 +219,19 @@ class Algorithm(Agent):
             if self.population.estimators.numbers or not is_ours:
                 _require_same(program, Program(self, self.population, shared))
         return self._programs[shared]
+
+    def _native(self, learner: int | None) -> NativePolicy:
+        population = self.population
+        sizes = {name: population.numbers[name] for name in ("lr", "critic_lr")}
+        if population.scales is not None:
+            # Native code learns at every step, which PPO's defaults, for one, are far too large for.
+            optimizer = self.optimizer if isinstance(self.model, MLP) else "sgd"
+            online = Algorithm.step_sizes[f"normalized {optimizer}"][type(self.model).__name__]
+            for (name, default), size in zip(self._step_sizes(True).items(), online, strict=True):
+                sizes[name] = np.where(sizes[name] == default, size, sizes[name])
+        learns = {"lr": True, "critic_lr": population.critic.rates is not None}
+        sizes = {name: x * (learns[name] and not self._frozen) for name, x in sizes.items()}
+        return native_policy(population, learner, sizes, self.discounts)
 
     def new_rollout(self, num_envs: int, by_hand: bool = False) -> RolloutState:
         return RolloutState(self.program(num_envs != self.population.size), num_envs, by_hand)

@@ -1,49 +1,89 @@
 """One learner in the form that the C interface works on."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from softpg._engine.buffers import Array
 from softpg._support import checks
 from softpg.estimators import NAMES
 from softpg.learning.population import Population
 from softpg.models.linear_map import LinearMap
-from softpg.storage.export import POLICY
+from softpg.models.networks import Networks
+from softpg.storage.export import NativePolicy
 
 
-class NativePolicy(NamedTuple):
-    policy: Array
-    """A softpg_policy with null pointers."""
-    feature_map: Array
-    weights: Array
-    """The learner's own, not a copy."""
-
-
-def native_policy(population: Population, learner: int | None, frozen: bool) -> NativePolicy:
+def native_policy(
+    population: Population,
+    learner: int | None,
+    step_sizes: Mapping[str, Any],
+    discounts: bool,
+) -> NativePolicy:
     if learner is None and population.size > 1:
         raise ValueError(f"learner must say which of the {population.size} learners is meant")
     index = checks.whole("learner", learner or 0, 0, population.size - 1)
-    weights, feature_map, numbers = population.weights, population.feature_map, population.numbers
-    if not isinstance(weights, LinearMap):
-        raise ValueError("native code runs only Tabular, Tiles and Linear models, without escort")
     if population.policy is not None:
         raise ValueError("native code acts by the softmax, but this algorithm has its own policy")
-    if population.estimators.codes[index] >= NAMES.index("natural"):
-        raise ValueError('native code has only the estimators "reg", "alt" and "guarded"')
-    fields = {
+    feature_map = population.feature_map
+    numbers = {
         "features": feature_map.num_features,
         "actions": population.num_actions,
         "active": feature_map.num_active,
         "feature_scale": feature_map.scale,
-        "estimator": population.estimators.codes[index],
-        "lr": 0 if frozen else numbers["lr"][index],
-        "critic_lr": 0
-        if frozen or population.critic.rates is None
-        else numbers["critic_lr"][index],
+        "estimator": _estimator(population, index),
         "gamma": population.discount[index],
         "dimensions": feature_map.table.shape[1],
         "grids": len(feature_map.table) - 4,
+        "is_differential": not discounts,
+        "learners": population.size,
+        **{name: sizes[index] for name, sizes in step_sizes.items()},
     }
-    policy = np.array([tuple(fields.get(name, 0) for name in POLICY.names or ())], POLICY)
-    return NativePolicy(policy, feature_map.table, weights.array[index])
+    policy = NativePolicy(numbers, {"coder": feature_map.table})
+    _add_weights(policy, population, index)
+    _add_statistics(policy, population, index)
+    return policy
+
+
+def _estimator(population: Population, index: int) -> int:
+    code = int(population.estimators.codes[index])
+    if code == NAMES.index("natural") or code >= len(NAMES):
+        raise ValueError(
+            'native code has only the estimators "default", "reg", "alt" and "guarded"'
+        )
+    # An algorithm that uses no estimator keeps no scales, which the default needs.
+    return NAMES.index("reg") if NAMES[code] == "default" and population.scales is None else code
+
+
+def _add_weights(policy: NativePolicy, population: Population, index: int) -> None:
+    (numbers, arrays), weights = policy, population.weights
+    if isinstance(weights, LinearMap):
+        arrays["weights"] = weights.array[index]
+        return
+    if not isinstance(weights, Networks):
+        raise ValueError("native code runs only Tabular, Tiles, Linear and MLP, without escort")
+    model, state = population.options["model"], weights.state()
+    numbers |= {
+        "is_network": True,
+        "hidden_layers": len(model.hidden),
+        "activation": model.activation == "tanh",
+        "has_adam": weights.is_adaptive,
+    }
+    arrays |= {
+        "hidden": np.array(model.hidden, np.int64),
+        "parameters": weights.array[index],
+        "versions": weights._versions[:, index],
+    }
+    if weights.is_adaptive:
+        arrays |= {name: state[f"adam.{name}"][index] for name in ("means", "squares")}
+        arrays["shares"] = state["adam.states"][:, index]
+
+
+def _add_statistics(policy: NativePolicy, population: Population, index: int) -> None:
+    numbers, arrays = policy
+    if (moments := population.feature_map.moments) is not None:
+        arrays["moment_constants"] = moments.constants
+        arrays["moments"] = own = moments.statistics[:, index]
+        numbers |= {"has_moments": True, "moment_stride": own.strides[0] // own.itemsize}
+    if population.scales is not None:
+        arrays["scales"] = own = population.scales.statistics[:, index]
+        numbers |= {"scale_rows": len(own), "scale_stride": own.strides[0] // own.itemsize}

@@ -1,21 +1,28 @@
 """An agent's own weights, stepped from jitted code."""
 
-# mypy: disable-error-code="untyped-decorator, no-untyped-call"
+# mypy: disable-error-code="no-untyped-def, untyped-decorator, no-untyped-call"
+import ctypes
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit, types
+from numba.extending import overload
 
+from softpg import _core
 from softpg._engine.buffers import Array
 from softpg.agents import Agent
-from softpg.agents.native import native_policy
 from softpg.interop.numba.arrays import plain
 from softpg.interop.numba.calls import c_function, raise_last_error
+from softpg.storage.export import EXTENDED, EXTRAS, POLICY, packed
 
+_act, _observe = c_function("softpg_act", types.int64), c_function("softpg_observe")
 _encode, _update = c_function("softpg_encode"), c_function("softpg_update")
 _decide, _value = (
     c_function("softpg_decide", types.int64),
     c_function("softpg_value", types.float64),
+)
+_decision_size = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(
+    _core.C_FUNCTIONS["softpg_decision_size"]
 )
 
 
@@ -26,6 +33,7 @@ class Learner(NamedTuple):
     active: int
     dimensions: int
     gamma: float
+    decision_size: int
 
     def __reduce__(self) -> Any:
         raise TypeError("a Learner points into its agent's memory: copy or save the agent instead")
@@ -37,6 +45,8 @@ class Decision(NamedTuple):
     rows: Array
     values: Array
     probs: Array
+    memory: Array
+    """A decision of softpg.h, of which those three are views, then room for a lone number."""
 
 
 class _Holder(bytearray):
@@ -48,46 +58,108 @@ class _Holder(bytearray):
 def learner(agent: Agent, index: int | None = None) -> Learner:
     """A view of an agent, or of learner ``index`` of a population: updates change the agent.
 
-    It takes plain steps at the agent's present ``lr`` and ``critic_lr``, with no bonuses or traces.
+    It keeps the step sizes that the agent has now, and stays frozen if the agent is frozen now.
     """
-    policy, feature_map, weights = native_policy(agent.population, index, agent.frozen)
-    policy["weights"], policy["coder"] = weights.ctypes.data, feature_map.ctypes.data
-    holder = _Holder(policy.tobytes())
-    holder.targets = feature_map, weights
-    sizes = (policy[name].item() for name in ("actions", "active", "dimensions", "gamma"))
-    return Learner(np.frombuffer(holder, np.int64), *sizes)
+    numbers, arrays = agent._native(index)
+    if "parameters" in arrays:
+        arrays["room"] = np.empty(2 * arrays["parameters"].nbytes, np.uint8)
+        numbers["room_bytes"] = len(arrays["room"])
+    fields = numbers | {name: array.ctypes.data for name, array in arrays.items()}
+    holder = _Holder(POLICY.itemsize + EXTRAS.itemsize)
+    holder.targets = tuple(arrays.values())
+    memory = np.frombuffer(holder, np.int64)
+    fields |= {"extended": EXTENDED, "extras": memory.ctypes.data + POLICY.itemsize}
+    holder[:] = packed(POLICY, fields) + packed(EXTRAS, fields)
+    actions, active, dimensions = (int(numbers[x]) for x in ("actions", "active", "dimensions"))
+    room = _decision_size(memory.ctypes.data)
+    return Learner(memory, actions, active, dimensions, float(numbers["gamma"]), room)
 
 
 @njit
 def new_decision(learner: Learner) -> Decision:
-    return Decision(
-        np.full(learner.active, -1, np.int32), np.ones(learner.active), np.zeros(learner.actions)
-    )
+    memory, actions, active = np.zeros(learner.decision_size + 1), learner.actions, learner.active
+    values = memory[actions : actions + active]
+    rows = memory[actions + active :].view(np.int32)[:active]
+    rows[:], values[:] = -1, 1
+    return Decision(rows, values, memory[:actions], memory)
 
 
 @njit(inline="always")
 def _check(learner: Learner, decision: Decision) -> None:
-    rows, values, probs = decision
     if (
-        len(rows) != learner.active
-        or len(values) != learner.active
-        or len(probs) != learner.actions
+        len(decision.rows) != learner.active
+        or len(decision.values) != learner.active
+        or len(decision.probs) != learner.actions
+        or len(decision.memory) != learner.decision_size + 1
     ):
         raise ValueError("decision was made for another learner")
+
+
+def _vector(observation, dimensions, memory, name):
+    """An observation as contiguous doubles. A lone number goes at the end of a decision's memory."""
+
+
+@overload(_vector)
+def _overload_vector(observation, dimensions, memory, name):
+    def from_number(observation, dimensions, memory, name):
+        if dimensions != 1:
+            raise ValueError(name + " has the wrong shape")
+        memory[-1] = observation
+        return memory[-1:]
+
+    def from_array(observation, dimensions, memory, name):
+        return plain(observation, np.float64, (dimensions,), name)
+
+    return from_number if isinstance(observation, types.Number | types.Boolean) else from_array
+
+
+@njit
+def act(
+    learner: Learner, decision: Decision, observation: Any, uniform: float, mask: Any = None
+) -> int:
+    """The action, counted from 0, at ``uniform``: a random number in [0, 1)."""
+    _check(learner, decision)
+    vector = _vector(observation, learner.dimensions, decision.memory, "observation")
+    legal = plain(mask, np.bool_, (learner.actions,), "mask")
+    failed, action = _act((learner.memory, decision.memory, vector, float(uniform), legal))
+    if failed:
+        raise_last_error()
+    return action
+
+
+@njit
+def observe(
+    learner: Learner,
+    decision: Decision,
+    reward: float,
+    next_observation: Any,
+    terminated: bool = False,
+    truncated: bool = False,
+    elapsed: float = 1.0,
+) -> None:
+    """Learns from the outcome of ``act``, as ``ActorCritic.observe`` does.
+
+    With no traces, a truncated step is like any other.
+    """
+    _check(learner, decision)
+    vector = _vector(next_observation, learner.dimensions, decision.memory, "next_observation")
+    outcome = float(reward), vector, bool(terminated), float(elapsed)
+    if _observe((learner.memory, decision.memory, *outcome)):
+        raise_last_error()
 
 
 @njit
 def encode(learner: Learner, observation: Any, decision: Decision) -> None:
     """Puts an observation's features, such as its tiles, in ``decision``."""
     _check(learner, decision)
-    vector = plain(observation, np.float64, (learner.dimensions,), "observation")
+    vector = _vector(observation, learner.dimensions, decision.memory, "observation")
     if _encode((learner.memory, vector, decision.rows, decision.values)):
         raise_last_error()
 
 
 @njit
 def decide(learner: Learner, decision: Decision, uniform: float, mask: Any = None) -> int:
-    """The action, counted from 0, at ``uniform``: a random number in [0, 1)."""
+    """Like ``act``, for the encoded observation. ``update`` learns from it."""
     _check(learner, decision)
     legal = plain(mask, np.bool_, (learner.actions,), "mask")
     failed, action = _decide(
@@ -112,6 +184,6 @@ def value(learner: Learner, decision: Decision) -> float:
 def update(learner: Learner, decision: Decision, action: int, advantage: float) -> None:
     """Steps the policy and the critic along a decision's advantage."""
     _check(learner, decision)
-    rows, values, probs = decision
+    rows, values, probs, _ = decision
     if _update((learner.memory, rows, values, probs, np.int64(action), float(advantage))):
         raise_last_error()

@@ -1,0 +1,104 @@
+// What a policy has beyond softpg.h. storage/export.py has the same structs for Python.
+// Kernels use these too, so every function is always inlined, for the same reason as `run`.
+#pragma once
+
+#include "softpg/networks.hpp"
+#include "softpg/normalisation.hpp"
+#include "softpg/softpg.hpp"
+
+namespace softpg {
+
+/// Which parts there are. A file stores this as it is.
+struct Parts {
+  std::int64_t scale_rows;  ///< 0 or Scales::row_count.
+  std::int64_t has_moments;
+  std::int64_t is_differential;  ///< Whether values are relative to an average reward.
+  std::int64_t is_network;
+  std::int64_t hidden_layers;
+  std::int64_t activation;
+  std::int64_t has_adam;
+};
+
+}  // namespace softpg
+
+/// A part that is absent is null. The arrays may be one learner's share of a population's.
+struct softpg_extras {
+  softpg::Parts parts;
+  softpg::Size learners;  ///< Of that population.
+  double* scales;
+  softpg::Size scale_stride;
+  const double* moment_constants;
+  double* moments;
+  softpg::Size moment_stride;
+  softpg::Size owed_observations;  ///< How many more `encode` may take into the moments.
+  const softpg::Size* hidden;
+  float* parameters;  ///< With the next four, as in networks.hpp.
+  float* means;
+  float* squares;
+  double* shares;
+  std::int64_t* versions;
+  void* room;  ///< Working memory for a network's step.
+  softpg::Size room_bytes;
+};
+
+namespace softpg {
+
+using Extras = softpg_extras;
+
+[[gnu::always_inline]] inline Extras* extras_of(const Policy& policy) {
+  return policy.extended == SOFTPG_EXTENDED ? policy.extras : nullptr;
+}
+
+/// The lines of a policy's coder.
+struct Coder {
+  const double* low;
+  const double* scale;
+  const double* top;
+  const double* cells;
+  const double* offsets;
+
+  [[gnu::always_inline]] explicit Coder(const Policy& policy)
+      : low(policy.coder),
+        scale(low + policy.dimensions),
+        top(scale + policy.dimensions),
+        cells(top + policy.dimensions),
+        offsets(cells + policy.dimensions) {}
+  [[gnu::always_inline]] bool is_discrete(Size d) const { return top[d] == cells[d] - 1; }
+};
+
+/// Where the parts of a decision start, in doubles. The probabilities come first.
+/// interop/numba/learners.py has views of the next two.
+struct DecisionLayout {
+  Size values;
+  Size rows;  ///< Then the next observation's, in the other half of these doubles.
+  Size next_values;
+  Size numbers;  ///< The observation as it was given.
+  Size waiting;  ///< The action + 1, or 0 once it has been observed.
+  Size size;
+
+  [[gnu::always_inline]] explicit DecisionLayout(const Policy& policy)
+      : values(policy.actions),
+        rows(values + policy.active),
+        next_values(rows + policy.active),
+        numbers(next_values + policy.active),
+        waiting(numbers + policy.dimensions),
+        size(waiting + 1) {}
+};
+
+struct Encode {
+  const Policy* policy;
+  const double* observation;
+  std::int32_t* rows;
+  double* values;
+};
+
+/// Layers have biases of their own, so the last feature is no input.
+[[gnu::always_inline]] inline Architecture architecture_of(const Policy& policy, const Parts& parts,
+                                                           const Size* hidden) {
+  return architecture_of(policy.features - 1, hidden, parts.hidden_layers, policy.actions,
+                         static_cast<Activation>(parts.activation));
+}
+
+[[noreturn]] void refuse_missing_values();
+
+}  // namespace softpg
