@@ -15,7 +15,7 @@ Size track_rewards(const TrackRewards& given) {
 }
 
 inline void normalise_segment(const Normalise& job, Size begin, Size end) {
-  using One = Lanes<double, false>;
+  using Some = Lanes<double, true>;
   double count = 0;
   double squares[4] = {};
   for (Size i = begin; i < end; ++i) {
@@ -23,13 +23,12 @@ inline void normalise_segment(const Normalise& job, Size begin, Size end) {
     count += 1;
     squares[(i - begin) % 4] += job.advantages[i] * job.advantages[i];
   }
-  const One learner{job.batch.learner_index[begin], 1};
-  const Doubles sum((squares[0] + squares[1]) + (squares[2] + squares[3]));
-  const Doubles gain(ScalesOf<One>{job.scales, learner}
-                         .track_advantages(learner.in_use() & Live(count > 0), Doubles(count), sum)
-                         .get(0));
+  Scales own = job.scales;
+  own.rows.data += job.batch.learner_index[begin];
+  const double sum = (squares[0] + squares[1]) + (squares[2] + squares[3]);
+  const Doubles gain(ScalesOf<Alone>{own, {}}.track_advantages(count > 0, count, sum));
   each_vector<double>(begin, end, [&](auto lanes) {
-    lanes.store(job.out, ScalesOf<One>::normalised(lanes.load(job.advantages), gain));
+    lanes.store(job.out, ScalesOf<Some>::normalised(lanes.load(job.advantages), gain));
   });
 }
 

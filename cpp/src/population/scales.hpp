@@ -19,7 +19,7 @@ struct ScalesOf {
   using Doubles = typename L::V;
   using Live = decltype(Doubles() < Doubles());
   using enum Scales::Row;
-  static constexpr double period = 16;
+  static constexpr double period = 32;
   static constexpr double early = 32;  ///< Up to this count, every step is taken in at once.
   static constexpr double slow_rate = 3e-5;
   static constexpr double fast_rate = 3e-4;
@@ -58,6 +58,11 @@ struct ScalesOf {
     return xsimd::min(xsimd::max(share, count * floor), Doubles(1));
   }
 
+  /// Learners that step together pass the multiples of the period together, whatever came between.
+  static Live passes_period(Doubles done, Doubles more) {
+    return xsimd::floor((done + more) * (1 / period)) * period > done;
+  }
+
   /// `discount` is 0 after termination.
   void track_reward(Live live, Doubles reward, Doubles discount, Live terminated) const {
     const Doubles leak = 1.0 - discount;
@@ -73,7 +78,7 @@ struct ScalesOf {
         (select(terminated, (*this)[has_ended], (*this)[has_gone_on]) == Doubles(0)) |
         (((*this)[gap] == Doubles(0)) & (reward != (*this)[first_reward]));
     const Live due =
-        live & (is_new | (count >= Doubles(period)) | ((*this)[steps] < Doubles(early)));
+        live & (is_new | passes_period((*this)[steps], count) | ((*this)[steps] < Doubles(early)));
     if (any_of(due)) [[unlikely]]
       take_in_rewards(*this, due, reward, terminated);
   }
@@ -154,7 +159,7 @@ struct ScalesOf {
     // Where episodes end, or every step costs the same, 0 has a meaning, and is a useful hope.
     const Live keeps_zero =
         (((*this)[has_ended] != Doubles(0)) & ((*this)[has_gone_on] != Doubles(0))) |
-        (((*this)[gap] == Doubles(0)) & (total > Doubles(period)));
+        (((*this)[gap] == Doubles(0)) & (total > Doubles(early / 2)));
     const Doubles hope =
         xsimd::sqrt((*this)[variance]) * optimism_steps / ((optimism_steps + total) * leak);
     // A network extrapolates away from 0, so from below the level it makes new states look better.
@@ -184,9 +189,10 @@ struct ScalesOf {
     const Doubles sum = add(advantage_sum, live, squares);
     const Doubles waiting = add(advantage_pending, live, count);
     const Doubles gain = (*this)[advantage_gain];
-    const Live due = live & ((waiting >= Doubles(period)) | ((*this)[advantages] < Doubles(early)) |
-                             (squares * gain * gain > Doubles(most_advantage * most_advantage)) |
-                             (gain == Doubles(0)));
+    const Live due =
+        live &
+        (passes_period((*this)[advantages], waiting) | ((*this)[advantages] < Doubles(early)) |
+         (squares * gain * gain > Doubles(most_advantage * most_advantage)) | (gain == Doubles(0)));
     if (!any_of(due)) [[likely]]
       return gain;
     const Doubles recent = sum / waiting;
