@@ -78,7 +78,9 @@ def tasks(held_out: bool) -> dict[str, Task]:
             "FrozenLake, swapped": lake.swapped(),
             "Taxi, swapped": taxi.swapped(),
             "CliffWalking, swapped": cliff.swapped(),
-            "CartPole, swapped": pole.swapped(),
+            "slippery CliffWalking": Task(
+                "CliffWalkingSlippery", 300_000, {"max_episode_steps": 500}, returns=(-500, -65)
+            ),
             "Acrobot, swapped": acrobot.swapped(),
             "DotReacher, goal moved": dot._replace(steps=400_000, env_params=moved),
         }
@@ -102,6 +104,7 @@ def tasks(held_out: bool) -> dict[str, Task]:
         "MountainCar": car,
         "MountainCar, swapped": car.swapped(),
         "CartPole": pole,
+        "CartPole, swapped": pole.swapped(),
         "Acrobot": acrobot,
         "DotReacher": dot,
     }

@@ -19,7 +19,7 @@ from softpg.learning.population import Population
 from softpg.learning.program import Policy, Program, Use
 from softpg.learning.rollout_state import RolloutState
 from softpg.learning.steps import Step
-from softpg.models import MLP, Tiles, default_model, model_from
+from softpg.models import MLP, Linear, Tiles, default_model, model_from
 from softpg.models.linear_map import LinearMap
 from softpg.storage.export import NativePolicy
 
@@ -49,9 +49,9 @@ class Algorithm(Agent):
             "MLP": (0.003, 0.01),
         },
         "normalized sgd": {
-            "Tabular": (0.2, 0.05),
-            "Tiles": (3.0, 0.5),
-            "Linear": (0.2, 0.1),
+            "Tabular": (0.1, 0.05),
+            "Tiles": (5.0, 1.5),
+            "Linear": (0.06, 0.03),
             "MLP": (0.007, 0.01),
         },
         "normalized adam": {
@@ -172,8 +172,12 @@ class Algorithm(Agent):
     def _step_sizes(self, normalized: bool) -> dict[str, float]:
         optimizer = self.optimizer or "sgd"
         sizes = self.step_sizes.get(f"normalized {optimizer}") if normalized else None
-        pair = (sizes or self.step_sizes[optimizer])[type(self.model).__name__]
-        return dict(zip(("lr", "critic_lr"), pair, strict=True))
+        lr, critic_lr = (sizes or self.step_sizes[optimizer])[type(self.model).__name__]
+        if sizes and optimizer == "sgd" and isinstance(self.model, Linear):
+            # The more numbers share a step, the fewer of them matter to any one decision.
+            growth = (1 + min(spaces.Layout(self.observation_space).size, 1000)) ** 0.25
+            lr, critic_lr = lr * growth, critic_lr * growth
+        return {"lr": lr, "critic_lr": critic_lr}
 
     def _fill_defaults(self) -> None:
         self.discount_updates = bool(self.discount_updates)

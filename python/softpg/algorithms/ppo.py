@@ -61,8 +61,8 @@ class PPO(Algorithm):
         },
         "normalized sgd": {
             "Tabular": (1.5, 0.02),
-            "Tiles": (45.0, 0.1),
-            "Linear": (4.0, 0.02),
+            "Tiles": (45.0, 0.3),
+            "Linear": (2.0, 0.01),
             "MLP": (0.1, 0.01),
         },
         "normalized adam": {

@@ -46,8 +46,8 @@ class Reinforce(Algorithm):
         },
         "normalized sgd": {
             "Tabular": (0.07, 0.05),
-            "Tiles": (1.0, 0.1),
-            "Linear": (0.1, 0.03),
+            "Tiles": (1.25, 0.5),
+            "Linear": (0.06, 0.02),
             "MLP": (0.007, 0.01),
         },
         "normalized adam": {

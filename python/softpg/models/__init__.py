@@ -64,8 +64,7 @@ def default_model(layout: Layout, normalizes: bool) -> Model:
         fits = bits.sum() <= _TABLE_BITS[normalizes] or np.count_nonzero(bits) == 1
         return Tabular() if fits and layout.size <= _MOST_DIMENSIONS else Linear()
     is_known = normalizes or (real.all() and is_bounded(layout.low, layout.high).all())
-    return (
-        Tiles()
-        if is_known and bits.sum() <= _TILE_BITS and layout.size <= _MOST_DIMENSIONS
-        else Linear()
-    )
+    if not (is_known and bits.sum() <= _TILE_BITS and layout.size <= _MOST_DIMENSIONS):
+        return Linear()
+    # With more dimensions, broader tiles must carry over to the many states that are seldom seen.
+    return Tiles(3, 16) if normalizes and real.sum() > 2 else Tiles()
