@@ -47,7 +47,7 @@ class Reinforce(Algorithm):
         "normalized sgd": {
             "Tabular": (0.07, 0.05),
             "Tiles": (1.25, 0.5),
-            "Linear": (0.06, 0.02),
+            "Linear": (0.06, 0.04),
             "MLP": (0.007, 0.01),
         },
         "normalized adam": {
