@@ -130,6 +130,15 @@ def test_one_wild_number_does_not_stop_learning(rng, kind, wild):
     assert min(agent.probs([float(bit)])[bit] for bit in (0, 1)) > 0.9
 
 
+@pytest.mark.parametrize("model", MODELS, ids=str)
+@pytest.mark.parametrize("failed", [lambda step: step == 1, lambda step: step % 50 == 7])
+def test_a_sensor_that_sometimes_reads_0(rng, model, failed):
+    agent = pg.ActorCritic((1,), 2, model=model, seed=0)
+    for step, bit in enumerate(rng.integers(2, size=6000)):
+        agent.observe(agent.act([0.0 if failed(step) else 101_325.0 + bit]) == bit, None, True)
+    assert min(agent.probs([101_325.0 + bit])[bit] for bit in (0, 1)) > 0.85
+
+
 def test_late_outcomes_do_not_overshoot():
     """Each of 500 decisions, all made at even odds, would push as far as the first."""
     agent = pg.ActorCritic(1, 2, critic="fixed", seed=0)

@@ -183,7 +183,7 @@ bool centre_group(const GroupAdvantages<T>& job, Size first) {
   for (Size i = first; i < stop; i += job.inner) {
     job.out[i] = kept(i) ? static_cast<T>((job.returns[i] - origin - sum / members) * factor) : 0;
   }
-  return sum - sum == 0;
+  return __builtin_isfinite(sum) != 0;
 }
 
 /// Returns how many have a sum that is not finite.
@@ -210,7 +210,7 @@ Size group_advantages(const GroupAdvantages<T>& job) {
                                   [&](Size begin, Size end) { return centre(job, begin, end); });
   for (Size i = 0; spoilt != 0 && i < job.outer * job.members * job.inner; ++i) {
     const double value = job.returns[i];
-    if (value - value != 0 && (job.mask == nullptr || job.mask[i])) {
+    if (!__builtin_isfinite(value) && (job.mask == nullptr || job.mask[i])) {
       fail("returns must be finite, or be left out with mask=, got %g in entry %td", value, i);
     }
   }

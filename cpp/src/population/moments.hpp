@@ -54,10 +54,12 @@ template <class L>
 void take_in_numbers(const Moments& moments, L learners, auto live, Size size, auto number) {
   using Doubles = typename L::V;
   constexpr double period = 32;
-  constexpr double outlier = 30;  // In deviations. One wild number must not squash all the others.
+  constexpr double outlier = 4;    // In deviations. Up to 6% of wild numbers then do little harm.
+  constexpr double warm_up = 256;  // These steps are forgotten fast, in case the first were wild.
   double* counts = moments.statistics[moments.statistics.count - 1];
   const Doubles count = learners.load(counts) + 1.0;
-  const Doubles rate = 2.0 / (count + 1.0);
+  const Doubles least = zero_unless(count < Doubles(warm_up), Doubles(0.1));
+  const Doubles rate = xsimd::max(2.0 / (count + 1.0), least);
   const auto is_early = count < Doubles(period);
   const decltype(live) due =
       live & (is_early | (xsimd::floor(count * (1 / period)) * period == count));
@@ -68,10 +70,11 @@ void take_in_numbers(const Moments& moments, L learners, auto live, Size size, a
     double* variances = statistic(moments, i, Moments::variance);
     const Doubles variance = learners.load(variances);
     Doubles gap = number(i) - learners.load(means);
-    if (const auto wild = gap * gap > (outlier * outlier) * variance; any_of(wild)) [[unlikely]] {
-      const decltype(live) capped = wild & !is_early & (variance > Doubles(0));
+    const decltype(live) wild =
+        (gap * gap > (outlier * outlier) * variance) & (variance > Doubles(0));
+    if (any_of(wild)) {
       const Doubles limit = outlier * xsimd::sqrt(variance);
-      gap = select(capped, xsimd::min(xsimd::max(gap, -limit), limit), gap);
+      gap = select(wild, xsimd::min(xsimd::max(gap, -limit), limit), gap);
     }
     learners.update(means, live, learners.load(means) + rate * gap);
     learners.update(variances, live, (1.0 - rate) * (variance + rate * gap * gap));

@@ -64,7 +64,7 @@ Size segments(const Segments& job) {
 
 /// Sorts `first`, `first` + 1, ... by a uniform key each. With two buckets per key, few share one.
 inline void shuffle_segment(std::uint64_t& stream, Size first, Size count, std::int32_t* order) {
-  const int bits = std::bit_width(static_cast<std::uint64_t>(count));
+  const auto bits = static_cast<unsigned>(std::bit_width(static_cast<std::uint64_t>(count)));
   const Size buckets = Size{1} << bits;
   const Scratch<std::uint64_t> keys(count);
   const Scratch<std::uint64_t> sorted(count);
