@@ -18,12 +18,14 @@ from softpg.rollout.single_envs import EnvSource
 from softpg.rollout.sources import NativeSource, Source
 from softpg.rollout.vector_envs import VectorSource
 
+_TASKS = (FiniteMDP, CompiledEnv)
+
 
 class Recipe:
     """Makes any number of copies of an environment, from an id, a spec, a task or a factory.
 
-    A task is a FiniteMDP or a CompiledEnv. A factory returns an Env or, if it has a parameter
-    ``num_envs``, a VectorEnv.
+    A task is a FiniteMDP or a CompiledEnv. A factory returns a task, an Env or, if it has a
+    parameter ``num_envs``, a VectorEnv. That it makes a task is known once it has been opened.
     """
 
     def __init__(self, env: Any, options: Mapping[str, Any] | None = None) -> None:
@@ -31,13 +33,19 @@ class Recipe:
         self._options = dict(options or {})
         self.task = self._native_task()
         self._vectorised = callable(env) and "num_envs" in inspect.signature(env).parameters
-        self.is_batched = self.task is not None or self._vectorised
-        self.time_limit = math.inf if self.task is None else self.task.max_episode_steps
+        self.is_factory = self.task is None and not isinstance(self._env, EnvSpec)
+
+    @property
+    def is_batched(self) -> bool:
+        return self.task is not None or self._vectorised
+
+    @property
+    def time_limit(self) -> float:
+        return math.inf if self.task is None else self.task.max_episode_steps
 
     @property
     def identity(self) -> Any:
-        """What the environment is. Any id but ours may be registered anew with another meaning."""
-        return self._env.id if _native_options(self._env) == {} else self._env
+        return identity_of(self._env)
 
     def _native_task(self) -> Task | None:
         env, options = self._env, self._options
@@ -71,16 +79,26 @@ class Recipe:
             if getattr(vector, "num_envs", None) != num_envs or not isinstance(vector, VectorEnv):
                 raise TypeError(f"env must return a VectorEnv of {num_envs} copies, got {vector!r}")
             return VectorSource(vector)
-        envs = [self._env(**self._options) for _ in range(num_envs)]
+        first = self._env(**self._options)
+        if isinstance(first, _TASKS):
+            self.task = Recipe(first).task
+            return self.open(num_envs)
+        envs = [first, *(self._env(**self._options) for _ in range(num_envs - 1))]
         if (
             not isinstance(envs[0], gymnasium.Env)
             or len({id(x.unwrapped) for x in envs}) < num_envs
         ):
             raise TypeError(
-                f"env must return a new Env at each call, got {envs[0]!r}. "
+                f"env must return a FiniteMDP, a CompiledEnv, or a new Env at each call, got {envs[0]!r}. "
                 "To return a VectorEnv, give it a parameter num_envs"
             )
         return EnvSource(envs)
+
+
+def identity_of(env: Any) -> Any:
+    """What the environment is. Any id but ours may be registered anew with another meaning."""
+    env = _resolved(env)
+    return env.id if _native_options(env) == {} else env
 
 
 def _native_options(env: Any) -> dict[str, Any] | None:

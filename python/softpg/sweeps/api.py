@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
@@ -15,12 +15,14 @@ from softpg.sweeps.folder import Folder
 if TYPE_CHECKING:
     import xarray
 
+Kind = type[Algorithm] | str
+
 
 def sweep(
-    agent: type[Algorithm] | str,
+    agent: Kind | Sequence[Kind | tuple[Kind, Mapping[str, Any]]] | Mapping[str, Any] | None,
     env: Any,
     *,
-    grid: Mapping[str, Iterable[Any]] | None = None,
+    grid: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     params: Mapping[str, Any] | None = None,
     env_params: Mapping[str, Any] | None = None,
     seeds: int | Iterable[int] = SEEDS,
@@ -38,8 +40,11 @@ def sweep(
     Args:
         agent: A class such as ``ActorCritic``, or its name.
         env: An id, a FiniteMDP, a CompiledEnv, or a function that makes an environment.
+            A list of agents or of environments adds the dimension "agent" or "env", and a dict
+            gives their labels. An entry may be a pair, with fixed options of its own.
         grid: The values to try for each option. "env.noise" varies the task, and "model.tiles"
-            the model.
+            the model. A list of grids runs their union, along the dimension "setting". The keys
+            "agent" and "env" say whom a grid is for.
         params, env_params: The options of the agent and of the environment that stay fixed.
         seeds: A number of seeds from 0, or a list. Every cell uses the same ones.
         steps, episodes: Each learner's budget. Give one of them.
@@ -84,7 +89,8 @@ def sweep(
 def load_results(folder: str | os.PathLike[str], *, everything: bool = False) -> "xarray.Dataset":
     """The results of the latest sweep into a folder. Large variables are read as they are used.
 
-    ``everything`` spans the seeds and grid values of its earlier sweeps too.
+    ``everything`` spans the seeds and grid values of its earlier sweeps too. If one grid would
+    then be mostly empty, their settings lie along the dimension "setting".
     If some runs have not finished, their values are NaN, and the variable ``finished`` marks the
     rest.
     """

@@ -14,9 +14,11 @@ import numpy as np
 from softpg._engine.buffers import Array
 from softpg._support import files
 from softpg._support.version import made_by
-from softpg.sweeps import results, values
+from softpg.sweeps import cells, results, values
 
 FORMAT = 1
+STUDY_FORMAT = 2
+"""Of the plans and blocks that a reader of the first format would misread."""
 
 
 class Header(NamedTuple):
@@ -30,27 +32,42 @@ class Header(NamedTuple):
 
 
 def check_format(found: object, path: Path) -> None:
-    if found != FORMAT:
+    if not is_readable(found):
         raise ValueError(
-            f"{path} is in format {found}, but this softpg reads format {FORMAT}: upgrade softpg"
+            f"{path} is in format {found}, but this softpg reads up to format {STUDY_FORMAT}: "
+            "upgrade softpg"
         )
 
 
+def is_readable(found: object) -> bool:
+    return found in (FORMAT, STUDY_FORMAT)
+
+
+def format_of(plan: dict[str, Any]) -> int:
+    keys = {*plan["identity"]["grid_keys"], *dict(plan["grid"])}
+    is_study = keys & {cells.SETTING, "agent", "env"} or "record" in plan["identity"]
+    return STUDY_FORMAT if is_study else FORMAT
+
+
 def header_of(plan: dict[str, Any], learners: Array) -> Header:
-    cells, seeds = np.divmod(learners, len(plan["seeds"]))
-    _, firsts, inverse = np.unique(cells, return_index=True, return_inverse=True)
+    numbers, seeds = np.divmod(learners, len(plan["seeds"]))
+    _, firsts, inverse = np.unique(numbers, return_index=True, return_inverse=True)
     # In order of appearance, so that a resumed block keeps its name in a grid that was reordered.
-    distinct, setting = cells[np.sort(firsts)], firsts.argsort().argsort()[inverse]
-    axes = list(zip(plan["grid"], _digits(plan, distinct), strict=False))
-    settings = [
-        {key: items[picks[i]] for (key, items), picks in axes} for i in range(len(distinct))
-    ]
+    distinct, setting = numbers[np.sort(firsts)], firsts.argsort().argsort()[inverse]
     seeds = np.array(plan["seeds"])[seeds]
-    return Header(values.text(plan["identity"]), settings, setting, seeds, made_by())
+    return Header(
+        values.text(plan["identity"]), cells.at(plan, distinct), setting, seeds, made_by()
+    )
 
 
-def _digits(plan: dict[str, Any], cells: Array) -> tuple[Array, ...]:
-    return np.unravel_index(cells, (*results.shape(plan)[:-1], 1))
+def _columns(plan: dict[str, Any], header: Header, learners: Array) -> dict[str, Array]:
+    """Each learner's value of each key. A grid's are labelled as on its whole axis."""
+    found = {key: x[header.setting] for key, x in cells.columns(header.settings).items()}
+    digits = np.unravel_index(learners, results.shape(plan))
+    for (key, items), picks in zip(plan["grid"], digits, strict=False):
+        if key != cells.SETTING:
+            found[key] = values.coordinate(items)[picks]
+    return {_variable_name(key): column for key, column in found.items()}
 
 
 def name_of(header: Header) -> str:
@@ -67,11 +84,9 @@ def _variable_name(key: str) -> str:
 def write(folder: Path, plan: dict[str, Any], learners: Array, arrays: dict[str, Array]) -> Header:
     from scipy.io import netcdf_file
 
-    header, digits = header_of(plan, learners), _digits(plan, learners // len(plan["seeds"]))
-    columns = {"setting": header.setting.astype(np.int32), "seed": header.seeds} | {
-        _variable_name(key): values.coordinate(items)[picks]
-        for (key, items), picks in zip(plan["grid"], digits, strict=False)
-    }
+    header = header_of(plan, learners)
+    columns = {"setting": header.setting.astype(np.int32), "seed": header.seeds}
+    columns |= _columns(plan, header, learners)
     name = name_of(header)
     unit, edges = results.time_axis(plan["identity"])
     with files.atomically(folder / f"{name}.nc") as path, path.open("wb") as stream:
@@ -84,7 +99,7 @@ def write(folder: Path, plan: dict[str, Any], learners: Array, arrays: dict[str,
         attributes = {"experiment": header.identity, "settings": values.text(header.settings)}
         for key, text in (attributes | made_by()).items():
             setattr(file, key, text)
-        file.softpg_format = FORMAT
+        file.softpg_format = format_of(plan)
         file.close()
     return header
 
@@ -147,7 +162,7 @@ def _checked(file: Any, name: str) -> Array:
 def read_header(path: Path) -> Header:
     with _opened(path) as file:
         found = int(file.softpg_format)
-        if found == FORMAT:
+        if is_readable(found):
             settings, setting = (
                 json.loads(file.settings),
                 _checked(file, "setting").astype(np.int64),

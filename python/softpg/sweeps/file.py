@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import tomllib
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,12 @@ import gymnasium
 import numpy as np
 
 from softpg._support import checks
+from softpg.sweeps import contenders
 from softpg.sweeps.experiment import Experiment
 
 _KEYS = ("agent", "env", "grid", "params", "env_params", "seeds", "steps", "episodes", "bins")
 _MOST_VALUES = 100_000
+_RANDOM = "random"
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -27,24 +30,86 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise ValueError(f"{path} is not valid TOML: {error}") from None
     for key in arguments:
         checks.one_of(f"a key of {path}", key, _KEYS)
-    for key in ("agent", "env"):
-        if not isinstance(arguments.get(key), str):
-            raise ValueError(f"{path} must name the {key} in quotes, above any [table]")
     home = Path(path).absolute().parent
-    for key in ("agent", "env"):
-        if ":" in arguments[key]:
-            arguments[key] = imported(arguments[key], home)
+    grid = arguments.get("grid", {})
+    grids = grid if isinstance(grid, list) else [grid]
+    for key in contenders.KEYS:
+        if isinstance(arguments.get(key), str | list | dict):
+            arguments[key] = _contenders(key, arguments[key], home)
+        elif key in arguments or not all(isinstance(x, dict) and key in _flat(x) for x in grids):
+            raise ValueError(f"{path} must name the {key} in quotes, above any [table]")
+        else:
+            arguments[key] = None
     for name in ("params", "env_params"):
         if isinstance(table := arguments.get(name), dict):
             prefix = "env." * (name == "env_params")
             arguments[name] = {key: _value(prefix + key, x, home) for key, x in table.items()}
-    if isinstance(grid := arguments.get("grid"), dict):
-        arguments["grid"] = {key: _axis(key, items, home) for key, items in _flat(grid).items()}
+    if "grid" in arguments and all(isinstance(x, dict) for x in grids):
+        made = [each for x in grids for each in _grids(_flat(x), home)]
+        is_one = isinstance(grid, dict) and _RANDOM not in grid
+        arguments["grid"] = made[0] if is_one else made
     return arguments
 
 
 def experiment(path: str | os.PathLike[str]) -> Experiment:
     return Experiment(**read(path))
+
+
+def _contenders(key: str, given: Any, home: Path) -> Any:
+    """One, a list, or a table of labels. Within those, a table is a name with its own options."""
+
+    def one(item: Any) -> Any:
+        if isinstance(item, dict):
+            if not isinstance(item.get("name"), str):
+                raise ValueError(f"an {key} with options needs a name in quotes, got {item}")
+            prefix = "env." * (key == "env")
+            options = {x: _value(prefix + x, y, home) for x, y in item.items() if x != "name"}
+            return one(item["name"]), options
+        return imported(item, home) if isinstance(item, str) and ":" in item else item
+
+    if isinstance(given, dict):
+        return {label: one(item) for label, item in given.items()}
+    return [*map(one, given)] if isinstance(given, list) else one(given)
+
+
+def _grids(table: dict[str, Any], home: Path) -> list[dict[str, Any]]:
+    """The grid or, if it has a table of random keys, one for each draw."""
+    grid = {key: _axis(key, items, home) for key, items in table.items() if key != _RANDOM}
+    if _RANDOM not in table:
+        return [grid]
+    if not isinstance(table[_RANDOM], dict):
+        raise ValueError(
+            "grid.random must be a table such as { draws = 30, lr = { from = 0.01, to = 1 } }"
+        )
+    ranges = _flat(table[_RANDOM])
+    count = checks.whole("grid.random.draws", ranges.pop("draws", None), 1, _MOST_VALUES)
+    seed = checks.whole("grid.random.seed", ranges.pop("seed", 0), 0)
+    if not ranges:
+        raise ValueError("grid.random needs a key to draw, such as lr = { from = 0.01, to = 1 }")
+    if twice := ranges.keys() & grid.keys():
+        raise ValueError(f"the grid has {min(twice)} twice")
+    draws = {key: _log_uniform(key, ends, count, seed) for key, ends in ranges.items()}
+    return [grid | {key: [x[draw]] for key, x in draws.items()} for draw in range(count)]
+
+
+def _log_uniform(key: str, ends: Any, count: int, seed: int) -> list[float]:
+    """Each key has its own stream, so more draws or more keys leave the earlier ones as they were."""
+    name = f"grid.random.{key}"
+    if not isinstance(ends, dict) or ends.keys() != {"from", "to"}:
+        raise ValueError(f"{name} must be a range such as {{ from = 0.01, to = 1 }}, got {ends}")
+    first, last = np.log(_positive_ends(name, ends))
+    # NumPy keeps a bit generator's stream the same in every release, but not a distribution's.
+    shares = np.random.PCG64([seed, zlib.crc32(key.encode())]).random_raw(count) / 2.0**64
+    return [float(f"{x:.6g}") for x in np.exp(first + shares * (last - first))]
+
+
+def _positive_ends(name: str, given: dict[str, Any]) -> tuple[float, float]:
+    first, last = (checks.real(f"{name}.{key}", given[key]) for key in ("from", "to"))
+    if min(first, last) <= 0:
+        raise ValueError(
+            f"{name} is log-spaced, so from and to must be above 0, got {first} and {last}"
+        )
+    return first, last
 
 
 def _flat(grid: dict[str, Any]) -> dict[str, Any]:
@@ -60,6 +125,8 @@ def _flat(grid: dict[str, Any]) -> dict[str, Any]:
 
 
 def _axis(key: str, items: Any, home: Path) -> Any:
+    if key in contenders.KEYS:
+        return _contenders(key, items, home)
     if isinstance(items, dict):
         return _log_range(f"grid.{key}", items)
     return [_value(key, item, home) for item in items] if isinstance(items, list) else items
@@ -87,14 +154,9 @@ def _log_range(name: str, given: dict[str, Any]) -> list[float]:
         count = checks.whole(f"the length of {name}", strides + 1, 1, _MOST_VALUES)
         with np.errstate(over="ignore"):
             numbers = base ** (first + np.sign(last - first) * step * np.arange(count))
-    elif min(first, last) <= 0:
-        raise ValueError(
-            f"{name} is log-spaced, so from and to must be above 0, got {first} and {last}"
-        )
     else:
-        numbers = np.geomspace(
-            first, last, checks.whole(f"{name}.count", given["count"], 2, _MOST_VALUES)
-        )
+        count = checks.whole(f"{name}.count", given["count"], 2, _MOST_VALUES)
+        numbers = np.geomspace(*_positive_ends(name, given), count)
     # Rounded, so that a wider range meets the values that a folder holds already.
     return [float(f"{number:.13g}") for number in numbers]
 

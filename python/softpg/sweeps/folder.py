@@ -18,13 +18,14 @@ import numpy as np
 
 from softpg._engine.buffers import Array
 from softpg._support import files
-from softpg.sweeps import block_files, first_defaults, results, values
+from softpg.sweeps import block_files, cells, first_defaults, results, values
 from softpg.sweeps.blocks import Block, Results
 from softpg.sweeps.checkpoints import Checkpoints
 
 Plan = dict[str, Any]
 
 _ABANDONED_AFTER_SECONDS = 3600
+_SPARSEST = 4  # Cells of a merged grid, for each one that was asked for.
 
 
 class Index(NamedTuple):
@@ -99,7 +100,7 @@ class Folder:
         path = self.path / f"plan-{values.digest(plan)}.json"
         if not path.exists():
             with files.atomically(path) as temporary:
-                temporary.write_text(json.dumps({"format": block_files.FORMAT, **plan}))
+                temporary.write_text(json.dumps({"format": block_files.format_of(plan), **plan}))
             try:
                 self.check(plan)  # Another experiment may have arrived at the same moment.
             except ValueError:
@@ -160,17 +161,13 @@ class Folder:
                 yield header, learners
 
     def whole_plan(self) -> Plan:
-        """One plan with every grid value and seed that has been asked for here."""
+        """One plan with every setting and seed that has been asked for here."""
         plans = sorted(self.plans(), key=lambda plan: -math.prod(results.shape(plan)))
         if not plans:
             raise FileNotFoundError(f"{self.path} holds no sweep: it has no plan-*.json")
         self.check(plans[0])
-        grid = [
-            [key, _union([dict(plan["grid"])[key] for plan in plans])]
-            for key, _ in plans[0]["grid"]
-        ]
         return plans[0] | {
-            "grid": grid,
+            "grid": _merged(plans),
             "seeds": _union([plan["seeds"] for plan in plans]),
             "has_final_value": any(plan["has_final_value"] for plan in plans),
         }
@@ -206,9 +203,12 @@ class _Places:
         self._order = self._seeds.argsort()
 
     def _cell(self, setting: dict[str, Any]) -> int:
-        cell = 0
+        cell, rest = 0, {key: x for key, x in setting.items() if key not in self._axes}
+        setting = setting | {cells.SETTING: rest}
+        if not (self._axes.keys() <= setting.keys() and (cells.SETTING in self._axes or not rest)):
+            return -1
         for key, places in self._axes.items():
-            place = places.get(values.text(setting.get(key)))
+            place = places.get(values.text(setting[key]))
             if place is None:
                 return -1
             cell = cell * len(places) + place
@@ -216,19 +216,19 @@ class _Places:
 
     def of(self, header: block_files.Header) -> Array:
         """Each learner's number, or -1 if the plan does not have it."""
-        cells = np.array([self._cell(setting) for setting in header.settings])[header.setting]
+        numbers = np.array([self._cell(setting) for setting in header.settings])[header.setting]
         seeds = self._order.take(
             self._seeds.searchsorted(header.seeds, sorter=self._order), mode="clip"
         )
-        known = (cells >= 0) & (self._seeds[seeds] == header.seeds)
-        return np.where(known, cells * len(self._seeds) + seeds, -1)
+        known = (numbers >= 0) & (self._seeds[seeds] == header.seeds)
+        return np.where(known, numbers * len(self._seeds) + seeds, -1)
 
 
 def _read_plan(path: Path) -> Plan:
     try:
         plan: Plan = json.loads(path.read_bytes())
         found = plan.pop("format")
-        if found == block_files.FORMAT:
+        if block_files.is_readable(found):
             results.check_plan(plan)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise ValueError(
@@ -243,16 +243,38 @@ def _as_stored(items: list[Any], key: str, stored: list[Plan]) -> list[Any]:
 
     Those cannot be computed again, so they are found by name, where that is enough.
     """
+    if key == cells.SETTING:
+        keys = {x for cell in items for x in cell}
+        distinct = {x: {values.text(c[x]): c[x] for c in items if x in c} for x in keys}
+        renamed = {
+            x: dict(zip(found, _as_stored([*found.values()], x, stored), strict=True))
+            for x, found in distinct.items()
+        }
+        return [{x: renamed[x][values.text(y)] for x, y in cell.items()} for cell in items]
     old = {
         values.text(item): item
         for plan in stored
         if "hashed_by" not in plan
-        for item in dict(plan["grid"])[key]
+        for item in dict(plan["grid"]).get(key, [])
     }
     names = collections.Counter(values.text(values.by_name(x)) for x in (*items, *old.values()))
     by_name = {values.text(values.by_name(item)): item for item in old.values()}
     found = [(values.text(values.by_name(item)), item) for item in items]
     return [by_name.get(name, item) if names[name] == 2 else item for name, item in found]
+
+
+def _merged(plans: list[Plan]) -> list[list[Any]]:
+    """One grid that spans the plans or, if that would be mostly empty, a list of their settings."""
+    grids = [dict(plan["grid"]) for plan in plans]
+    shared = [key for key in grids[0] if all(key in grid for grid in grids)]
+    spans = {key: _union([grid[key] for grid in grids]) for key in shared}
+    size, is_alike = math.prod(map(len, spans.values())), all(len(x) == len(spans) for x in grids)
+    if is_alike and size <= _SPARSEST * math.prod(map(len, grids[0].values())):
+        return [[*axis] for axis in spans.items()]
+    asked = {values.text(cell): cell for plan in plans for cell in cells.every(plan)}
+    if is_alike and size <= _SPARSEST * len(asked):
+        return [[*axis] for axis in spans.items()]
+    return [[cells.SETTING, [*asked.values()]]]
 
 
 def _union(lists: list[list[Any]]) -> list[Any]:
@@ -272,6 +294,8 @@ def _difference(stored: Plan, wanted: Plan) -> str | None:
         return flat | {f"softpg's default {key}": plan["defaults"][key] for key in sorted(shared)}
 
     there, here = entries(stored), entries(wanted)
+    if cells.fit(wanted, there["grid_keys"]):
+        here["grid_keys"] = there["grid_keys"]
     for key in there | here:
         before, now = (
             values.text(side[key]) if key in side else "not given" for side in (there, here)

@@ -7,7 +7,7 @@ import numpy as np
 
 from softpg._support import checks
 from softpg.rollout.recorders import Curves, bin_edges
-from softpg.sweeps import values
+from softpg.sweeps import cells, values
 
 if TYPE_CHECKING:
     import xarray
@@ -47,11 +47,15 @@ def dataset(
 ) -> "xarray.Dataset":
     import xarray
 
-    axes = {dimension(key): values.coordinate(items) for key, items in plan["grid"]}
+    axes = {
+        dimension(key): np.arange(len(items)) if key == cells.SETTING else values.coordinate(items)
+        for key, items in plan["grid"]
+    }
+    columns = cells.columns(dict(plan["grid"]).get(cells.SETTING, []))
     axes |= dict([("seed", np.array(plan["seeds"])), time_axis(plan["identity"])])
     return xarray.Dataset(
         {name: (list(axes)[: len(array.shape)], array) for name, array in arrays.items()},
-        axes,
+        axes | {dimension(key): (cells.SETTING, column) for key, column in columns.items()},
         {"experiment": values.text(plan["identity"]), **made_by},
     )
 
@@ -70,6 +74,6 @@ def check_plan(plan: dict[str, Any]) -> None:
         all(isinstance(table, dict) for table in tables)
         and all(isinstance(items, list) and items for items in lists)
         and all(type(seed) is int and 0 <= seed <= 2**53 for seed in plan["seeds"])
-        and sorted(key for key, _ in plan["grid"]) == identity["grid_keys"]
+        and cells.fit(plan, identity["grid_keys"])
     ):
         raise ValueError("its parts do not fit together")

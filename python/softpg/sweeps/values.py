@@ -1,5 +1,6 @@
 """Options as plain JSON values, by which a folder knows its experiment, and as axis labels."""
 
+import collections
 import dataclasses
 import functools
 import hashlib
@@ -136,7 +137,14 @@ def describe(setting: Mapping[str, Any]) -> str:
     return ", ".join(f"{key}={label(plain)}" for key, plain in setting.items())
 
 
+def is_choice(plain: Any) -> bool:
+    """Whether it is one of several agents or environments."""
+    return isinstance(plain, dict) and plain.keys() == {"label", "choice", "options"}
+
+
 def label(plain: Any) -> str:
+    if is_choice(plain):
+        return str(plain["label"])
     if isinstance(plain, dict) and plain.keys() == {"name", "fingerprint", "shown"}:
         return str(plain["shown"])
     if isinstance(plain, dict) and "name" in plain:
@@ -157,9 +165,10 @@ def coordinate(plains: list[Any]) -> Array:
         axis = np.array(plains)
         return axis.astype(float) if axis.dtype == object else axis
     labels = [label(plain) for plain in plains]
+    counts = collections.Counter(labels)
     return np.array(
         [
-            name if labels.count(name) == 1 else f"{name} {digest(plain)[:6]}"
+            name if counts[name] == 1 else f"{name} {digest(plain)[:6]}"
             for name, plain in zip(labels, plains, strict=True)
         ]
     )
