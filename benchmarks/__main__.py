@@ -18,6 +18,7 @@ SUITES = {
     "compiled": "own_tasks",
     "options": "options",
     "traces": "traces",
+    "recording": "recording",
     "algorithms": "own_algorithms",
     "vector_envs": "vector_sweeps",
     "scipy": "adapters",

@@ -23,11 +23,12 @@ DotReacher dot_reacher(const Buffers& in) {
 }
 
 /// FiniteMDP has checked the contents, and made them read-only.
-Table table(const Buffers& in) {
+Table tables(const Buffers& in, Size count) {
   const auto states = in.value<Size>("states");
   const auto actions = in.value<Size>("num_actions");
-  const auto* offsets = in.block<const std::int64_t>("offsets", {states * actions + 2});
-  const Size outcomes = offsets[states * actions + 1];
+  const Size rows = count * (states * actions + 2);
+  const auto* offsets = in.block<const std::int64_t>("offsets", {rows});
+  const Size outcomes = offsets[rows - 1];
   return {states,
           actions,
           offsets,
@@ -36,8 +37,17 @@ Table table(const Buffers& in) {
           in.block<const std::int32_t>("next_states", {outcomes}),
           in.block<const double>("payoffs", {outcomes}),
           in.block<const bool>("endings", {outcomes}),
-          in.has("legal") ? in.block<const bool>("legal", {states, actions}) : nullptr,
+          in.has("legal") ? in.block<const bool>("legal", {count * states, actions}) : nullptr,
           in.value<double>("noise")};
+}
+
+Table table(const Buffers& in) { return tables(in, 1); }
+
+Phases phases(const Buffers& in) {
+  const Size count = in.length("noises");
+  if (count < 1) refuse("there must be at least one phase");
+  return {tables(in, count), count, in.value<double>("steps"),
+          in.block<const double>("noises", {count})};
 }
 
 template <class Task>
@@ -50,13 +60,16 @@ Worlds worlds(const Buffers& in, const Batch& batch, const Rows<double>& state) 
     return in.has(name) ? in.rows<bool>(name, in.value<Size>("num_actions")) : Rows<bool>{};
   };
   const auto observations = in.rows<double>("observations");
+  const Size swaps = in.length("swaps");
+  if (swaps < 1) refuse("swaps must have an entry, which may be infinity");
   return {batch,
           in.rows<std::uint64_t>("streams", 2),
           state,
           in.row<double>("age"),
           in.row<double>("clock"),
           in.value<double>("max_episode_steps"),
-          in.value<double>("swap_actions_at"),
+          in.block<const double>("swaps", {swaps}),
+          swaps,
           in.row<const std::int32_t>("actions"),
           in.row<double>("rewards"),
           in.row<bool>("terminated"),
@@ -139,6 +152,31 @@ void evaluate_policies(const py::kwargs& arguments) {
   run_released(job, policies * task.states * task.states);
 }
 
+/// As with a table, the contents come from a checked FiniteMDP.
+void solve_policies(const py::kwargs& arguments) {
+  const Buffers in(arguments);
+  const Size states = in.length("start");
+  const Size actions = in.length("probs");
+  const Size policies = in.length("gammas");
+  const auto* offsets = in.block<const std::int64_t>("offsets", {states * actions + 1});
+  const SolvePolicies job{
+      states,
+      actions,
+      offsets,
+      in.block<const double>("probabilities", {offsets[states * actions]}),
+      in.block<const std::int32_t>("next_states", {offsets[states * actions]}),
+      in.block<const double>("endings", {states * actions}),
+      in.block<const double>("rewards", {states * actions}),
+      in.block<const double>("start", {states}),
+      policies,
+      in.rows<const double>("probs", actions, policies * states),
+      in.block<const double>("gammas", {policies}),
+      in.block<double>("values", {policies, states}),
+      in.has("visits") ? in.block<double>("visits", {policies, states}) : nullptr};
+  in.check_all_read();
+  run_released(job, policies * states * states);
+}
+
 }  // namespace
 
 void register_simulators(py::module_& module) {
@@ -146,11 +184,13 @@ void register_simulators(py::module_& module) {
   define_simulator(module, "chain", chain);
   define_simulator(module, "dot_reacher", dot_reacher);
   define_simulator(module, "table", table);
+  define_simulator(module, "phases", phases);
   define_simulator(module, "mountain_car", no_options<MountainCar>);
   define_simulator(module, "acrobot", no_options<Acrobot>);
   define_simulator(module, "cart_pole", no_options<CartPole>);
   module.def("compiled", bind_compiled);
   module.def("evaluate_policies", evaluate_policies);
+  module.def("solve_policies", solve_policies);
   module.attr("SOME_ENDED") = some_ended;
   module.attr("SOME_TRUNCATED") = some_truncated;
   module.attr("SOME_UNTERMINATED") = some_unterminated;

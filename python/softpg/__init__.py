@@ -40,10 +40,10 @@ from softpg.kernels import (
     tabular_gradient,
     tabular_update,
 )
-from softpg.mdp import FiniteMDP
+from softpg.mdp import FiniteMDP, Phases
 from softpg.models import MLP, Linear, Tabular, Tiles
-from softpg.rollout import History, train
-from softpg.sweeps import load_results, sweep
+from softpg.rollout import History, evaluate, train
+from softpg.sweeps import load_results, retrain, sweep
 
 __all__ = [
     "MLP",
@@ -60,6 +60,7 @@ __all__ = [
     "Linear",
     "Observation",
     "PerLearner",
+    "Phases",
     "Range",
     "Reinforce",
     "State",
@@ -71,6 +72,7 @@ __all__ = [
     "__version__",
     "entropy",
     "envs",
+    "evaluate",
     "gae",
     "get_cmake_dir",
     "get_include",
@@ -84,6 +86,7 @@ __all__ = [
     "log_softmax",
     "logit_gradient",
     "logsumexp",
+    "retrain",
     "reward_to_go",
     "sample",
     "set_num_threads",

@@ -1,6 +1,6 @@
 """Critics supply the baseline. The model stores their values; they choose how those move."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -40,15 +40,23 @@ class ExactCritic(Critic):
         self._solve = solve
         self._stale = np.ones(learners, bool)
         self._swapped = np.zeros(learners, bool)
-        self.mdp: FiniteMDP | None = None
+        self._phases = np.zeros(learners, int)
+        self.mdps: list[FiniteMDP] = []
+        """One for each phase of the task."""
 
     def attach(self, mdp: FiniteMDP, swapped: Callable[[], Array] | None = None) -> None:
         """``swapped()`` says in which environments the order of the actions is now reversed."""
-        self.mdp = mdp
+        self.mdps = [mdp]
         self._swapped_now = swapped
-        self._swapped[:] = False
+        self._phases_now: Callable[[], Array] | None = None
+        self._swapped[:] = self._phases[:] = 0
         self._stale[:] = True
         self._values = np.empty((len(self._stale), mdp.states))
+
+    def follow(self, mdps: list[FiniteMDP], phases: Callable[[], Array]) -> None:
+        """After ``attach``, for a task with phases: ``phases()`` says which each environment is in."""
+        if len(mdps) > 1:
+            self.mdps, self._phases_now = mdps, phases
 
     def valuer(self, batch: Batch, values: Array, observations: Array) -> Kernel:
         learner_index = batch.per_sample(np.arange(len(self._stale)))
@@ -67,23 +75,31 @@ class ExactCritic(Critic):
             learner_index if active is None else learner_index[active], True
         )
 
-    def task(self) -> tuple[FiniteMDP, Array]:
-        """The MDP, and for which learners its actions are reversed."""
-        if self.mdp is None:
+    def regimes(self) -> tuple[Array, Array]:
+        """Each learner's phase, and whether its actions are reversed."""
+        if not self.mdps:
             raise ValueError(
                 'critic="exact" needs a finite MDP: train on an environment that is one, '
                 "or pass the agent mdp=..."
             )
-        if self._swapped_now is not None:
-            swapped = self._swapped_now()[: len(self._stale)]
-            self._stale |= swapped != self._swapped
-            self._swapped[:] = swapped
-        return self.mdp, self._swapped
+        for known, ask in ((self._phases, self._phases_now), (self._swapped, self._swapped_now)):
+            if ask is not None:
+                now = ask()[: len(self._stale)]
+                self._stale |= now != known
+                known[:] = now
+        return self._phases, self._swapped
 
     def _current_values(self) -> tuple[Array, int]:
-        mdp, swapped = self.task()
-        stale = np.flatnonzero(self._stale)
-        if len(stale):
+        phases, swapped = self.regimes()
+        for mdp, stale in by_phase(self.mdps, phases, np.flatnonzero(self._stale)):
             self._values[stale] = self._solve(mdp, stale, swapped[stale])
-            self._stale[:] = False
-        return self._values, mdp.first_state
+        self._stale[:] = False
+        return self._values, self.mdps[0].first_state
+
+
+def by_phase(
+    mdps: list[FiniteMDP], phases: Array, learners: Array
+) -> Iterator[tuple[FiniteMDP, Array]]:
+    """Each MDP that some of these learners are in, with those learners."""
+    own = phases[learners]
+    return ((mdps[phase], learners[own == phase]) for phase in set(own.tolist()))

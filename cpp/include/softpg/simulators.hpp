@@ -41,6 +41,15 @@ struct Table {
   double noise = 0;
 };
 
+/// Finite MDPs over the same states and actions, which take turns.
+struct Phases {
+  Table tables;  ///< The first. Each array goes on with those of the others.
+  Size count = 0;
+  double steps = 0;                ///< In each phase.
+  const double* noises = nullptr;  ///< [count]
+  const bool* mask = tables.mask;
+};
+
 /// What went wrong in a world of a Compiled task. The first four functions raised an exception.
 enum class Fault : std::uint8_t {
   none,
@@ -105,7 +114,8 @@ struct Worlds {
   double* age = nullptr;    ///< Steps in this episode.
   double* clock = nullptr;  ///< Steps in all.
   double max_episode_steps = 0;
-  double swap_actions_at = 0;
+  const double* swaps = nullptr;  ///< The rising clocks at which the actions' order is reversed.
+  Size swap_count = 0;
   const std::int32_t* actions = nullptr;
   double* rewards = nullptr;
   bool* terminated = nullptr;
@@ -132,6 +142,24 @@ struct EvaluatePolicies {
   const double* probs = nullptr;   ///< [policies, states, actions]
   const double* gammas = nullptr;  ///< [policies]
   double* values = nullptr;        ///< [policies, states]
+};
+
+/// The state values and discounted visits of many policies at once. A value is NaN if, with gamma
+/// 1, the episode may never end.
+struct SolvePolicies {
+  Size states = 0;
+  Size actions = 0;
+  const std::int64_t* offsets = nullptr;  ///< Row s * actions + a lists the moves that do not end.
+  const double* probabilities = nullptr;
+  const std::int32_t* next_states = nullptr;
+  const double* endings = nullptr;  ///< The chance of an end for each row.
+  const double* rewards = nullptr;  ///< The mean for each row.
+  const double* start = nullptr;    ///< [states]
+  Size policies = 0;
+  Rows<const double> probs;        ///< [actions, policies * states]
+  const double* gammas = nullptr;  ///< [policies]
+  double* values = nullptr;        ///< [policies, states]
+  double* visits = nullptr;        ///< The same, or null.
 };
 
 }  // namespace softpg

@@ -5,6 +5,7 @@
 #include "simulators/chain.hpp"
 #include "simulators/dot_reacher.hpp"
 #include "simulators/mountain_car.hpp"
+#include "simulators/phases.hpp"
 #include "simulators/table.hpp"
 #include "simulators/worlds.hpp"
 
@@ -68,7 +69,7 @@ class Stepper {
       const Size actions = Rules::actions(task_);
       const auto save = [&](Live where, bool reversed) {
         if (!xsimd::any(where)) return;
-        Rules::each_legality(task_, state_[0], [&](Size action, Live legal) {
+        Rules::each_legality(task_, state_, [&](Size action, Live legal) {
           lanes_.update(mask[reversed ? actions - 1 - action : action], where, legal);
         });
       };
@@ -120,4 +121,5 @@ SOFTPG_KERNEL(Simulate<Acrobot>, simulate)
 SOFTPG_KERNEL(Simulate<CartPole>, simulate)
 SOFTPG_KERNEL(Simulate<DotReacher>, simulate)
 SOFTPG_KERNEL(Simulate<Table>, simulate)
+SOFTPG_KERNEL(Simulate<Phases>, simulate)
 }  // namespace softpg

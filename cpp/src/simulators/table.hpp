@@ -52,9 +52,9 @@ struct Dynamics<Table> : FullyObserved<1> {
 
   /// Calls visit(action, where it is legal). Eight flags of a state are read as one word.
   template <class Visit>
-  static void each_legality(const Table& task, Doubles state, Visit visit) {
+  static void each_legality(const Table& task, const Doubles* state, Visit visit) {
     using Words = Vector<std::uint64_t>;
-    const Spilled rows(whole(first_row(task, state)));
+    const Spilled rows(whole(first_row(task, state[0])));
     for (Size first = 0; first < task.actions; first += 8) {
       const Words words = Lanes<std::uint64_t, true>{}.collect([&](Size lane) {
         const Size start = rows[lane] + first;

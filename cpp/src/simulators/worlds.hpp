@@ -6,10 +6,28 @@
 
 namespace softpg::SOFTPG_TARGET {
 
+/// Where an odd number of swaps have come. Lanes mostly share a clock, and then one search.
+[[gnu::noinline]] inline Live after_odd_swaps(const double* swaps, Size count, Doubles clock) {
+  Live swapped(false);
+  for (Live left = clock >= Doubles(swaps[0]); xsimd::any(left);) {
+    const double time = Spilled(clock)[__builtin_ctzll(left.mask())];
+    Size last = 0;
+    for (Size span = count; span > 1; span -= span / 2)
+      last += swaps[last + span / 2] <= time ? span / 2 : 0;
+    const Live alike = clock == Doubles(time);
+    if (last % 2 == 0) swapped = swapped | alike;
+    left = left & ~alike;
+  }
+  return swapped;
+}
+
 /// Where the order of the actions is reversed for the next step.
 template <class L>
 Live is_swapped(const Worlds& worlds, L lanes) {
-  return lanes.load(worlds.clock) >= Doubles(worlds.swap_actions_at);
+  const Doubles clock = lanes.load(worlds.clock);
+  if (worlds.swap_count == 1) [[likely]]
+    return clock >= Doubles(worlds.swaps[0]);
+  return after_odd_swaps(worlds.swaps, worlds.swap_count, clock);
 }
 
 /// The action as the task sees it. This also moves the clock on.

@@ -77,9 +77,13 @@ def take(agent: Saved) -> tuple[dict[str, Any], Arrays]:
         arrays[f"option.{name}"] = options.pop(name)
     for name, trajectories in _trajectories(agent):
         arrays |= _under(name, trajectories.contents())
-    if isinstance(population.critic, ExactCritic) and population.critic.mdp is not None:
-        mdp, arrays["swapped"] = population.critic.task()
-        arrays |= _under("mdp", mdp.to_arrays())
+    if isinstance(population.critic, ExactCritic) and population.critic.mdps:
+        phases, arrays["swapped"] = population.critic.regimes()
+        in_use, phases = np.unique(phases, return_inverse=True)
+        for number, phase in enumerate(in_use):
+            arrays |= _under(f"mdp{number or ''}", population.critic.mdps[phase].to_arrays())
+        if len(in_use) > 1:
+            arrays["phases"] = phases
     description = {
         "format": archives.FORMAT,
         "observation_space": descriptions.describe_space(agent.observation_space),
@@ -118,10 +122,7 @@ def restore(kind: Callable[..., A], description: dict[str, Any], arrays: Arrays)
     agent = kind(*spaces, **options)
     agent.frozen, agent.decisions.overlapping = description["frozen"], description["overlapping"]
     if "swapped" in arrays:
-        swapped = arrays["swapped"].astype(bool).reshape(agent.population.size)
-        mdp = FiniteMDP.from_arrays(_from_under("mdp", arrays))
-        agent.population.options["mdp"] = mdp if description["own_mdp"] else None
-        agent.attach(mdp, lambda: swapped)
+        _restore_task(agent, arrays, description["own_mdp"])
     for num_envs in description["rollouts"]:
         stored = (
             x
@@ -151,6 +152,20 @@ def restore(kind: Callable[..., A], description: dict[str, Any], arrays: Arrays)
         decision.rollout.make_room(rebind=bool(decision.rollout.trajectories))
     _restore_keys(agent.decisions, description)
     return agent
+
+
+def _restore_task(agent: Saved, arrays: Arrays, is_own: bool) -> None:
+    population = agent.population
+    swapped = arrays["swapped"].astype(bool).reshape(population.size)
+    phases = arrays.get("phases", np.zeros(population.size)).reshape(population.size)
+    phases = checks.reals("phases", phases, 0, population.size - 1).astype(int)
+    names = [f"mdp{number or ''}" for number in range(phases.max() + 1)]
+    mdps = [FiniteMDP.from_arrays(_from_under(name, arrays)) for name in names]
+    population.options["mdp"] = mdps[0] if is_own else None
+    for mdp in mdps:  # This checks each one's spaces.
+        agent.attach(mdp, lambda: swapped)
+    if isinstance(population.critic, ExactCritic):
+        population.critic.follow(mdps, lambda: phases)
 
 
 def _restore_keys(decisions: Decisions, description: dict[str, Any]) -> None:

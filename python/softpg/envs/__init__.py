@@ -4,9 +4,18 @@ from gymnasium import register
 
 from softpg.envs.compiled import CompiledEnv, CompiledTask
 from softpg.envs.simulator import Simulator
-from softpg.envs.tasks import TASKS, Table, Task
+from softpg.envs.tasks import TASKS, PhasedTables, Table, Task
 
-__all__ = ["ENTRY_POINT", "TASKS", "CompiledEnv", "CompiledTask", "Simulator", "Table", "Task"]
+__all__ = [
+    "ENTRY_POINT",
+    "TASKS",
+    "CompiledEnv",
+    "CompiledTask",
+    "PhasedTables",
+    "Simulator",
+    "Table",
+    "Task",
+]
 
 ENTRY_POINT = "softpg.envs.gymnasium:NativeEnv"
 

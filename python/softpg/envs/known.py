@@ -1,6 +1,5 @@
 """The finite MDP that a set of Gymnasium environments is known to be."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,8 +11,8 @@ from softpg.mdp.layers import beyond_table, layers, unknown_part, unknown_wrappe
 _NATIVE = {"softpg.envs.gymnasium.NativeEnv", "softpg.envs.gymnasium.NativeVectorEnv"}
 _SYNC = {"gymnasium.vector.sync_vector_env.SyncVectorEnv"}
 
-_Known = tuple[FiniteMDP | None, float]
-"""An MDP, and the step from which the order of its actions is reversed."""
+_Known = tuple[FiniteMDP | None, list[float]]
+"""An MDP, and the steps at which the order of its actions is reversed."""
 
 
 def shared_mdp(envs: list[Any]) -> FiniteMDP | None:
@@ -41,14 +40,14 @@ def _exact_parts(mdp: FiniteMDP) -> dict[str, Any]:
 def _tables(env: Any) -> Iterator[_Known]:
     core = layers(env)[-1]
     if unknown_wrapper(env):
-        yield None, math.inf
+        yield None, []
     elif unknown_part(core, _SYNC) is None:
         for single in core.envs:
             yield from _tables(single)
     elif unknown_part(core, _NATIVE) is None:
-        yield core.simulator.task.mdp, core.simulator.task.swap_actions_at
+        yield core.simulator.task.mdp, core.simulator.task.swaps.tolist()
     else:
-        yield _table(env), math.inf
+        yield _table(env), [np.inf]
 
 
 def _table(env: Any) -> FiniteMDP | None:

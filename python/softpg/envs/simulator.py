@@ -26,7 +26,7 @@ class Simulator:
             clock=self.clock,
             age=self.age,
             max_episode_steps=float(task.max_episode_steps),
-            swap_actions_at=float(task.swap_actions_at),
+            swaps=task.swaps,
             actions=transition.actions,
             observations=transition.observations,
             next_observations=transition.next_observations,
@@ -40,6 +40,7 @@ class Simulator:
     def per_sample(self) -> list[Array]:
         return [self.state.T, self.clock, self.age, self._streams.T]
 
-    def swapped(self, ago: int = 0) -> Array:
+    def swapped(self, ago: int | Array = 0) -> Array:
         """Where the next action will be reversed, or the one ``ago`` steps before it was."""
-        return self.clock - ago >= self.task.swap_actions_at
+        swapped: Array = self.task.swaps.searchsorted(self.clock - ago, "right") % 2 == 1
+        return swapped

@@ -3,7 +3,8 @@
 import functools
 import inspect
 import math
-from collections.abc import Callable
+import reprlib
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,13 +15,15 @@ from softpg import _core
 from softpg._engine import buffers
 from softpg._engine.buffers import Array, Kernel, Transition
 from softpg._support import checks
-from softpg.mdp import FiniteMDP
+from softpg.mdp import FiniteMDP, Phases
 
 SHARED_OPTIONS = ("max_episode_steps", "swap_actions_at")
+MOST_CHANGES = 10_000
+_MOST_SWAPS = 10**6
 
 
 class Task:
-    """``make`` also takes a time limit, and the step from which the actions' order is reversed."""
+    """``make`` also takes a time limit, and the steps at which the actions' order is reversed."""
 
     kernel: ClassVar[Callable[..., Kernel]]
     state_size: ClassVar[int] = 1
@@ -28,7 +31,8 @@ class Task:
     observation_space: spaces.Space[Any]
     action_space: spaces.Space[Any]
     max_episode_steps = math.inf
-    swap_actions_at = math.inf
+    swaps: Array = np.array([math.inf])
+    """The clocks at which the order of the actions is reversed, rising."""
     resets_have_effects = False
     """Whether a reset may change what later episodes are like, so that none may be made twice."""
 
@@ -47,7 +51,19 @@ class Task:
         if steps is not None and steps != -1:  # Gymnasium writes "no limit" as -1.
             self.max_episode_steps = checks.whole("max_episode_steps", steps)
         if swap_actions_at is not None:
-            self.swap_actions_at = checks.whole("swap_actions_at", swap_actions_at, 0)
+            self.swaps = _swaps(swap_actions_at)
+
+    def changes(self, steps: int) -> list[int]:
+        """The numbers of steps after which a run this long meets another task: the first 10,000."""
+        times = {*self.swaps[: MOST_CHANGES + 1].tolist(), *self._own_changes()}
+        return sorted(int(time) for time in times if 0 < time < steps)[:MOST_CHANGES]
+
+    def _own_changes(self) -> Iterable[float]:
+        return ()
+
+    def phase_at(self, clock: Array) -> Array:
+        """The index into ``mdps`` for the step that follows this many."""
+        return np.zeros(len(clock), int)
 
     def new_state(self, num_envs: int) -> Array:
         """[state_size, num_envs] zeros."""
@@ -71,8 +87,25 @@ class Task:
         return None
 
     @property
+    def mdps(self) -> list[FiniteMDP]:
+        """One for each phase, or none if the task is not finite."""
+        return [] if self.mdp is None else [self.mdp]
+
+    @property
     def is_endless(self) -> bool:
         return False
+
+
+def _swaps(given: Any) -> Array:
+    name = "swap_actions_at"
+    if not (isinstance(given, list | tuple | range) or getattr(given, "ndim", 0)):
+        return np.array([checks.whole(name, given, 0)], float)
+    if len(given[_MOST_SWAPS : _MOST_SWAPS + 1]):
+        raise ValueError(f"{name} may list at most {_MOST_SWAPS:,} steps")
+    times = np.array([checks.whole(f"each of {name}", x, 0) for x in given] or [math.inf], float)
+    if (np.diff(times) <= 0).any():
+        raise ValueError(f"{name} must list steps in rising order, got {reprlib.repr(given)}")
+    return times
 
 
 class Bandit(Task):
@@ -201,6 +234,9 @@ class DotReacher(Task):
     def parameters(self) -> dict[str, Any]:
         return {**self._goals, "move_goal_at": float(self._move_at)}
 
+    def _own_changes(self) -> Iterable[float]:
+        return [self._move_at]
+
 
 class Table(Task):
     """Any finite MDP."""
@@ -225,6 +261,42 @@ class Table(Task):
     @property
     def is_endless(self) -> bool:
         return self.max_episode_steps == math.inf and not self._mdp.table["endings"].any()
+
+
+class PhasedTables(Task):
+    """Finite MDPs that take turns. ``steps`` replaces the length of a phase."""
+
+    kernel = _core.phases
+    state_size = 3
+
+    def __init__(self, phases: Phases, steps: int | None = None) -> None:
+        self._phases = phases
+        self._noises = np.array([Table(mdp).parameters["noise"] for mdp in phases.mdps])
+        self._steps = phases.steps if steps is None else checks.whole("steps", steps)
+        self.default_limit = phases.max_episode_steps
+        self.observation_space, self.action_space = phases.observation_space, phases.action_space
+
+    @functools.cached_property
+    def parameters(self) -> dict[str, Any]:
+        own = {"noise": 0.0, "noises": self._noises, "steps": float(self._steps)}
+        return self._phases.stacked() | own
+
+    @property
+    def mdps(self) -> list[FiniteMDP]:
+        return list(self._phases.mdps)
+
+    def phase_at(self, clock: Array) -> Array:
+        return clock.astype(int) // self._steps % len(self._noises)
+
+    def _own_changes(self) -> Iterable[float]:
+        mdps, count = self._phases.mdps, len(self._noises)
+        turns = [i + 1 for i in range(count) if mdps[i] is not mdps[(i + 1) % count]]
+        cycles = range(MOST_CHANGES // len(turns) + 1) if turns else ()
+        return [(cycle * count + turn) * self._steps for cycle in cycles for turn in turns]
+
+    @property
+    def is_endless(self) -> bool:
+        return self.max_episode_steps == math.inf and not self.parameters["endings"].any()
 
 
 TASKS: dict[str, type[Task]] = {

@@ -239,7 +239,11 @@ class Population:
             return
         if not isinstance(self.critic, critics.ExactCritic):
             raise ValueError('ascend_exactly needs critic="exact"')
-        (mdp, swapped), learners = self.critic.task(), np.unique(learners)
+        phases, swapped = self.critic.regimes()
+        for mdp, some in critics.by_phase(self.critic.mdps, phases, np.unique(learners)):
+            self._ascend(mdp, some, swapped)
+
+    def _ascend(self, mdp: FiniteMDP, learners: Array, swapped: Array) -> None:
         samples, _ = self._at_every_state(mdp, learners)
         logits = samples.logits.T.reshape(len(learners), mdp.states, self.num_actions)
         logits = reversed_where(swapped[learners], logits)

@@ -10,7 +10,7 @@ from softpg import _core
 from softpg._engine import buffers, streams
 from softpg._engine.buffers import Array, Batch, Kernel, Transition
 from softpg._engine.graph import Binding
-from softpg._engine.trajectories import Trajectories
+from softpg._engine.trajectories import Trajectories, places
 from softpg.learning import loops
 from softpg.learning.program import Program
 
@@ -278,6 +278,21 @@ class RolloutState:
         if (traces := self.population.weights.traces) is not None and not self.is_keyed:
             traces.settle(self.batch.per_sample(np.arange(self.batch.learners))[samples], 0)
         self._break_rollouts(samples)
+
+    def episode_arrays(self) -> list[Array]:
+        """Views of all that ``stop`` and ``abandon`` change, but for the population's state."""
+        links = (
+            kept.reals[..., places(kept.columns["reals"])["goes_on"]]
+            for kept in self.rollouts
+            if "goes_on" in kept.columns["reals"]
+        )
+        lengths = (kept.lengths for kept in self.trajectories)
+        return [self.now.step_weights, *self.episode_state.values(), *lengths, *links]
+
+    @property
+    def learns_from_cuts(self) -> bool:
+        """Whether ``stop`` would now change the population."""
+        return bool(self._episodes and self._lengths().any())
 
     def per_sample(self) -> list[Array]:
         """What lasts from one step to the next, but for trajectories, with the sample first."""

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from softpg.mdp.solvers import Chain
 
 # Up to this many states, a population's values come from the native dense solver.
-_DENSE_STATES = 600
+DENSE_STATES = 600
 _WORK_PER_CALL = 10**9  # In states cubed. Ctrl-C is seen only between calls.
 
 
@@ -102,7 +102,7 @@ class FiniteMDP:
             "spaces": spaces,
             "start": self.start,
             "noise": self.noise,
-            **self._outcomes._asdict(),
+            **self.outcomes._asdict(),
         }
         return {name: np.asarray(x) for name, x in (parts | optional).items() if x is not None}
 
@@ -129,7 +129,7 @@ class FiniteMDP:
         self.start = self._start(start)
         shape = (self.states, self.actions)
         self.mask = None if mask is None else legal_actions(mask, shape).copy()
-        self._outcomes = self._checked(outcomes)
+        self.outcomes = self._checked(outcomes)
         self.table = self._table()
         """The outcomes as the native simulator and solver read them."""
         for array in (*self.table.values(), self.start):
@@ -173,7 +173,7 @@ class FiniteMDP:
         )
 
     def _table(self) -> dict[str, Any]:
-        outcomes, starts = self._outcomes, np.flatnonzero(self.start)
+        outcomes, starts = self.outcomes, np.flatnonzero(self.start)
         lengths = np.append(np.bincount(outcomes.pairs), len(starts))
         offsets = np.append(0, np.cumsum(lengths, dtype=np.int64))
         probabilities = np.append(outcomes.probabilities, self.start[starts])
@@ -189,13 +189,18 @@ class FiniteMDP:
             "legal": self.mask,
         }
 
+    @property
+    def legal(self) -> Array:
+        """``mask``, or all true."""
+        return np.ones((self.states, self.actions), bool) if self.mask is None else self.mask
+
     def __repr__(self) -> str:
         return f"FiniteMDP({self.states} states, {self.actions} actions)"
 
     def _chain(self, probs: Array, gamma: float) -> "Chain":
         from softpg.mdp.solvers import Chain
 
-        return Chain(self._outcomes, probs, checks.real("gamma", gamma, 0, 1))
+        return Chain(self.outcomes, probs, checks.real("gamma", gamma, 0, 1))
 
     def _per_pair(self, name: str, array: Array) -> Array:
         return checks.stretched(name, array, (self.states, self.actions))
@@ -219,8 +224,7 @@ class FiniteMDP:
         """v* [states]. With gamma 1, it is the best among policies that end their episodes."""
         from softpg.mdp.solvers import optimal_values
 
-        legal = self._per_pair("mask", np.array(True) if self.mask is None else self.mask)
-        return optimal_values(self._outcomes, legal, checks.real("gamma", gamma, 0, 1))
+        return optimal_values(self.outcomes, self.legal, checks.real("gamma", gamma, 0, 1))
 
     def _policy(self, logits: ArrayLike) -> tuple[Array, Array]:
         table = self._per_pair("logits", checks.real_array("logits", logits)).astype(np.float64)
@@ -264,7 +268,7 @@ class FiniteMDP:
         delta = (
             chain.targets(values) - checks.stretched("baseline", level, values.shape)[chain.origins]
         )
-        noise = self._per_pair("noise", np.asarray(self.noise)).ravel()[self._outcomes.pairs]
+        noise = self._per_pair("noise", np.asarray(self.noise)).ravel()[self.outcomes.pairs]
         pushed, centred_moments = np.zeros((2, 2, *probs.shape))
         for sign in (1, -1):  # The rule reads only the sign of δ.
             part, squared = map(chain.per_pair, positive_moments(sign * delta, noise))
@@ -283,7 +287,7 @@ class FiniteMDP:
     def population_values(self, probs: Array, gammas: Array) -> Array:
         """[policies, states] for ``probs`` [policies, states, actions]; NaN where there are none."""
         values = np.full((len(probs), self.states), np.nan)
-        if self.states <= _DENSE_STATES:
+        if self.states <= DENSE_STATES:
             stride = _WORK_PER_CALL // self.states**3
             for start in range(0, len(probs), stride):
                 part = slice(start, start + stride)

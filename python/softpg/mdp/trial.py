@@ -42,7 +42,7 @@ class _Trial:
         self._legal = np.ones((mdp.states, mdp.actions), bool) if mdp.mask is None else mdp.mask
         self._chances: dict[int, dict[Result, float]] = defaultdict(lambda: defaultdict(float))
         self._listed: dict[tuple[int, Result], list[tuple[float, float]]] = defaultdict(list)
-        columns = (column.tolist() for column in mdp._outcomes)
+        columns = (column.tolist() for column in mdp.outcomes)
         for pair, chance, state, reward, ended in zip(*columns, strict=True):
             self._chances[pair][state, ended] += chance
             self._listed[pair, (state, ended)].append((chance, reward))

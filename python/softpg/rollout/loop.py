@@ -10,6 +10,7 @@ from softpg._engine import buffers, streams
 from softpg._engine.buffers import Kernel
 from softpg._support import checks
 from softpg.agents import Algorithm
+from softpg.critics import ExactCritic
 from softpg.learning.rollout_state import RolloutState
 from softpg.rollout.endings import MOST_EPISODE_STEPS
 from softpg.rollout.sources import Source
@@ -33,6 +34,24 @@ class Budget(NamedTuple):
 
 def begin(agent: Algorithm, source: Source, budget: Budget) -> RolloutState:
     """Resets the environments, and joins them to a new rollout of the agent's."""
+    fit(agent, source, budget)
+    population = agent.population
+    rollout = agent.new_rollout(source.num_envs)
+    rollout.most_episode_steps = most_episode_steps(source, budget)
+    source.start(
+        rollout.transition,
+        streams.spawn(population.seed_sequence, source.num_envs // population.size),
+    )
+    return rollout
+
+
+def most_episode_steps(source: Source, budget: Budget) -> float:
+    limited = budget.unit == "episode" and not source.has_time_limit()
+    return MOST_EPISODE_STEPS if limited else np.inf
+
+
+def fit(agent: Algorithm, source: Source, budget: Budget) -> None:
+    """Raises unless the three suit each other, and tells an exact critic its task."""
     agent.check_overrides()
     population = agent.population
     agent.check_spaces(source.observation_space, source.action_space, "env")
@@ -47,19 +66,12 @@ def begin(agent: Algorithm, source: Source, budget: Budget) -> RolloutState:
             f"{'a budget in episodes' if counts_episodes else type(agent).__name__} needs episodes "
             "that end, but env has no termination and no time limit: give it max_episode_steps"
         )
-    if population.options["critic"] == "exact":
-        mdp = population.options["mdp"] or source.mdp()
-        if mdp is None:
+    if isinstance(population.critic, ExactCritic):
+        own = population.options["mdp"]
+        if not (mdps := [own] if own else source.mdps()):
             raise ValueError('critic="exact" needs a finite MDP, and env is not known to be one')
-        agent.attach(mdp, source.swapped)
-    rollout = agent.new_rollout(source.num_envs)
-    if counts_episodes and not source.has_time_limit():
-        rollout.most_episode_steps = MOST_EPISODE_STEPS
-    source.start(
-        rollout.transition,
-        streams.spawn(population.seed_sequence, source.num_envs // population.size),
-    )
-    return rollout
+        agent.attach(mdps[0], source.swapped)
+        population.critic.follow(mdps, source.phases)
 
 
 def run(

@@ -11,21 +11,21 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from softpg._support import checks
-from softpg.envs import ENTRY_POINT, TASKS, CompiledEnv, CompiledTask, Table, Task
-from softpg.mdp import FiniteMDP
+from softpg.envs import ENTRY_POINT, TASKS, CompiledEnv, CompiledTask, PhasedTables, Table, Task
+from softpg.mdp import FiniteMDP, Phases
 from softpg.mdp.layers import beyond_table
 from softpg.rollout.single_envs import EnvSource
 from softpg.rollout.sources import NativeSource, Source
 from softpg.rollout.vector_envs import VectorSource
 
-_TASKS = (FiniteMDP, CompiledEnv)
+_TASKS = (FiniteMDP, Phases, CompiledEnv)
 
 
 class Recipe:
     """Makes any number of copies of an environment, from an id, a spec, a task or a factory.
 
-    A task is a FiniteMDP or a CompiledEnv. A factory returns a task, an Env or, if it has a
-    parameter ``num_envs``, a VectorEnv. That it makes a task is known once it has been opened.
+    A task is a FiniteMDP, Phases or a CompiledEnv. A factory returns a task, an Env or, if it has
+    a parameter ``num_envs``, a VectorEnv. That it makes a task is known once it has been opened.
     """
 
     def __init__(self, env: Any, options: Mapping[str, Any] | None = None) -> None:
@@ -51,6 +51,8 @@ class Recipe:
         env, options = self._env, self._options
         if isinstance(env, FiniteMDP):
             return Table.make(env, **options)
+        if isinstance(env, Phases):
+            return PhasedTables.make(env, **options)
         if isinstance(env, CompiledEnv):
             return CompiledTask(env, options)
         if (preset := _native_options(env)) is not None:
@@ -119,7 +121,7 @@ def _resolved(env: Any) -> Any:
     if isinstance(env, str):
         module, _, name = env.rpartition(":")
         found = getattr(importlib.import_module(module), name, None) if module else None
-        if isinstance(found, CompiledEnv):
+        if isinstance(found, _TASKS):
             return found
         if name not in gymnasium.registry:
             versions = [
@@ -130,7 +132,7 @@ def _resolved(env: Any) -> Any:
                 raise ValueError(f"env {name!r} is not a registered Gymnasium id.{hint}")
             return max(versions, key=lambda spec: spec.version or 0)
         return gymnasium.spec(name)
-    if not (isinstance(env, FiniteMDP | CompiledEnv | EnvSpec) or callable(env)):
+    if not (isinstance(env, (*_TASKS, EnvSpec)) or callable(env)):
         raise TypeError(
             "env must be an id, a FiniteMDP, a CompiledEnv or a function that makes an environment, "
             f"got {env!r}"

@@ -48,13 +48,23 @@ class EpisodeLog:
         self._logged = np.zeros(1, np.int64)
         self._parts = [self._log[:0]]
         self.endings = _endings(rollout, budget)
+        self.returns = buffers.row(num_envs)
+        """Of the episodes under way."""
+        self.earlier_steps: Array | int = 0
+        """Those that the first episodes had taken before this log began."""
         self.record = _core.tally(
             budgets=self._budgets,
-            returns=buffers.row(num_envs),
+            returns=self.returns,
             log=self._log,
             logged=self._logged,
             **_progress(rollout, running, budget, self.endings),
         )
+
+    def carry_on(self, last: "EpisodeLog") -> None:
+        """Takes over the episodes that were under way at the end of another log."""
+        self.returns[:], self.earlier_steps = last.returns, last.endings.lengths
+        for own, other in zip(self.endings.per_sample(), last.endings.per_sample(), strict=True):
+            own[:] = other
 
     def collect(self) -> Array:
         """The returns of the episodes that have finished since the last call."""
@@ -113,6 +123,17 @@ class Curves:
 
     def per_sample(self) -> list[Array]:
         return [self._totals.T, self.places, *self._endings.per_sample()]
+
+    @property
+    def closed(self) -> Array:
+        """The number of bins that have ended, for each sample."""
+        closed: Array = self._totals[_core.RECORD_BIN]
+        return closed
+
+    def least_left(self) -> int:
+        """No bin can end in fewer steps than this."""
+        left = self._totals[_core.RECORD_EDGE] - self._totals[_core.RECORD_SPENT]
+        return int(left.min(initial=self._budget.amount, where=self._running))
 
     def newly_done(self) -> float:
         """How many learners' worth of the budget has been spent since the last call."""

@@ -14,11 +14,16 @@ from softpg.envs import Simulator
 from softpg.envs.known import shared_mdp
 from softpg.learning.rollout_state import EVENTS
 from softpg.mdp import FiniteMDP, protocol
-from softpg.mdp.layers import current_mask, mask_holder
+from softpg.mdp.layers import current_mask, layers, mask_holder
+from softpg.rollout.infos import InfoMeans
 from softpg.rollout.sources import Source
 
 OBSERVATION, REWARD = "the environment's observation", "the environment's reward"
 INFO_MASK, METHOD_MASK = 'info["action_mask"]', "the result of action_masks()"
+_HARMLESS_CLOSERS = tuple(
+    f"gymnasium.{x}"
+    for x in ("core", "envs.", "vector.vector_env", "vector.sync_vector_env", "wrappers.common")
+)
 
 
 def _declares_time_limit(env: object) -> bool:
@@ -32,6 +37,10 @@ class GymnasiumSource(Source):
     _envs: list[Any]
     _singles: list[Any]
     """The single environments inside, as far as they can be reached."""
+    infos: InfoMeans | None = None
+    """Hears each step's info."""
+    _idle_steps: int | Array = 0
+    """Those that each copy has taken since it stopped running."""
 
     def start(self, transition: Transition, streams: Array) -> None:
         self._transition = transition
@@ -68,11 +77,31 @@ class GymnasiumSource(Source):
     def has_time_limit(self) -> bool:
         return all(map(_declares_time_limit, self._singles or self._envs))
 
+    def _simulators(self) -> list[Simulator]:
+        found: list[Any] = [
+            getattr(env.unwrapped, "simulator", None) for env in self._singles or self._envs
+        ]
+        return found if all(isinstance(simulator, Simulator) for simulator in found) else []
+
     def swapped(self, ago: int = 0) -> Array:
-        found = [getattr(env.unwrapped, "simulator", None) for env in self._singles or self._envs]
-        if all(isinstance(simulator, Simulator) for simulator in found):
-            return np.concatenate([simulator.swapped(ago) for simulator in found])  # type: ignore[union-attr]
-        return super().swapped(ago)
+        if not (found := self._simulators()):
+            return super().swapped(ago)
+        agos = np.full(self.num_envs, ago + self._idle_steps).reshape(len(found), -1)
+        return np.concatenate([*map(Simulator.swapped, found, agos)])
+
+    def changes(self, steps: int) -> list[int]:
+        return sorted({time for x in self._simulators() for time in x.task.changes(steps)})
+
+    def outlives_closing(self) -> bool:
+        """The ``close`` of Gymnasium's own single environments only shuts a window."""
+        closers = (
+            getattr(type(layer), name)
+            for env in (*self._envs, *self._singles)
+            for layer in layers(env)
+            for name in ("close", "close_extras")
+            if hasattr(type(layer), name)
+        )
+        return all(x.__module__.startswith(_HARMLESS_CLOSERS) for x in closers)
 
     def close(self) -> None:
         for env in self._envs:
@@ -154,6 +183,8 @@ class EnvSource(GymnasiumSource):
             if not (type(reward) is float and -1e308 < reward < 1e308):
                 reward = checks.reward(REWARD, reward)
             rewards[index] = reward
+            if self.infos is not None:
+                self.infos.add(index, info)
             if terminated is not False or truncated is not False:
                 terminated = checks.ending("the environment's terminated", terminated)
                 truncated = checks.ending("the environment's truncated", truncated)

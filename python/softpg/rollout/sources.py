@@ -33,6 +33,18 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def mdp(self) -> FiniteMDP | None: ...
 
+    def mdps(self) -> list[FiniteMDP]:
+        """One for each phase, or none if the task is not known to be finite."""
+        return [] if (mdp := self.mdp()) is None else [mdp]
+
+    def phases(self, ago: int = 0) -> Array:
+        """Each copy's index into ``mdps`` for the next step, or ``ago`` before."""
+        return np.zeros(self.num_envs, int)
+
+    def changes(self, steps: int) -> list[int]:
+        """As far as they are known: see ``Task.changes``."""
+        return []
+
     @abc.abstractmethod
     def has_time_limit(self) -> bool: ...
 
@@ -59,6 +71,15 @@ class NativeSource(Source):
 
     def mdp(self) -> FiniteMDP | None:
         return self.task.mdp
+
+    def mdps(self) -> list[FiniteMDP]:
+        return self.task.mdps
+
+    def phases(self, ago: int = 0) -> Array:
+        return self.task.phase_at(self.simulator.clock - ago)
+
+    def changes(self, steps: int) -> list[int]:
+        return self.task.changes(steps)
 
     def has_time_limit(self) -> bool:
         return self.task.max_episode_steps < np.inf

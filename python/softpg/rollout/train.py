@@ -1,6 +1,5 @@
 """Training one agent."""
 
-import contextlib
 import dataclasses
 import warnings
 from collections.abc import Mapping
@@ -12,14 +11,15 @@ from softpg._engine.buffers import Array
 from softpg._support import checks
 from softpg._support import progress as bars
 from softpg.agents import Algorithm
+from softpg.learning.rollout_state import RolloutState
 from softpg.rollout import loop
-from softpg.rollout.opening import open_source
+from softpg.rollout.continuing import Session
 from softpg.rollout.recorders import EpisodeLog
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class History:
-    """The episodes that ``train`` finished, in order. For a population, one entry per learner."""
+    """The episodes that ``train`` or ``evaluate`` finished, in order. For a population, one entry per learner."""
 
     returns: Array | list[Array]
     """Each episode's undiscounted return: an array, or a list of arrays."""
@@ -57,63 +57,89 @@ def train(
     episodes: int | None = None,
     *,
     env_params: Mapping[str, Any] | None = None,
+    reset: bool = True,
     progress: bool | None = None,
 ) -> History:
     """Runs each learner for ``steps`` transitions or ``episodes`` episodes.
 
     Args:
         agent: It learns as it goes, unless it is ``frozen``.
-        env: An id, an Env, a VectorEnv, a FiniteMDP, a CompiledEnv or a factory.
-            A vector environment's copies
-            all feed a single agent and share its budget, or feed one learner each. Every call
-            resets the environment, with a new seed that comes from the agent's.
+        env: An id, an Env, a VectorEnv, a FiniteMDP, Phases, a CompiledEnv or a factory. A vector
+            environment's copies all feed a single agent and share its budget, or feed one learner each.
         env_params: The options for an id or a factory.
+        reset: Whether to reset the environment, with a new seed that comes from the agent's.
+            Otherwise this carries on from the agent's last call, if there was one.
         progress: Whether to show a progress bar. By default, one appears in a terminal or notebook.
     """
+    check_agent(agent)
+    budget, reset = loop.Budget.of(steps, episodes), checks.flag("reset", reset)
+    return run_for(agent, env, env_params, budget, progress, reset=reset)
+
+
+def check_agent(agent: object) -> None:
     if not isinstance(agent, Algorithm):
         raise TypeError(f"agent must be an agent such as softpg.ActorCritic(...), got {agent!r}")
-    budget = loop.Budget.of(steps, episodes)
-    source, made_here = open_source(env, env_params, agent.population.size)
-    with contextlib.ExitStack() as stack:
-        if made_here:
-            stack.callback(source.close)
-        rollout = loop.begin(agent, source, budget)
-        # Episodes of this call have nothing to do with those before it, or after.
-        rollout.abandon(np.ones(source.num_envs, bool))
-        stack.callback(rollout.abandon, np.ones(source.num_envs, bool))
-        log = EpisodeLog(rollout, source.running, budget)
-        bar = stack.enter_context(bars.bar(budget.amount, budget.unit, progress))
 
-        def tick() -> None:
-            returns = log.collect()
-            if len(returns) and not bar.disable:
-                bar.set_postfix_str(f"return {returns.mean():.4g}", refresh=False)
-            bar.update(round(log.fraction_done() * budget.amount) - bar.n)
 
-        loop.run(
-            rollout,
-            source,
-            log.record,
-            tick,
-            learning=not agent.frozen,
-            longest_run=log.longest_run,
-        )
+def run_for(
+    agent: Algorithm,
+    env: Any,
+    env_params: Mapping[str, Any] | None,
+    budget: loop.Budget,
+    progress: bool | None,
+    *,
+    reset: bool,
+    greedy: bool = False,
+) -> History:
+    session = Session.of(agent, env, env_params, reset)
+    rollout, log = session.begin(agent, budget)
+    source, finished = session.source, False
+
+    def tick() -> None:
+        returns = log.collect()
+        if len(returns) and not bar.disable:
+            bar.set_postfix_str(f"return {returns.mean():.4g}", refresh=False)
+        bar.update(round(log.fraction_done() * budget.amount) - bar.n)
+        if not (agent.frozen or source.running.any()):
+            session.note_last_step(wanted=not reset)
+
+    try:
+        if greedy:
+            _take_likeliest(rollout)
+        with bars.bar(budget.amount, budget.unit, progress) as bar:
+            learning, longest = not agent.frozen, log.longest_run
+            loop.run(rollout, source, log.record, tick, learning=learning, longest_run=longest)
+        finished = True
+    finally:
+        session.end(finished, keep_open=not reset)
     if diverged := np.count_nonzero(agent.diverged):
         warnings.warn(
             f"{diverged} of {agent.population.size} learner(s) diverged and stopped early: "
             "lower lr or critic_lr, or scale the rewards and observations down",
             RuntimeWarning,
-            stacklevel=2,
+            stacklevel=3,
         )
     log.endings.check(rollout.batch.per_sample(np.arange(agent.population.size)))
     return _history(log, agent.learners)
+
+
+def _take_likeliest(rollout: RolloutState) -> None:
+    draw, now = rollout.decide, rollout.now
+
+    def decide() -> int:
+        broken = draw()
+        np.copyto(now.actions, now.probs.argmax(axis=0), where=~np.isnan(now.probs[0]))
+        return broken
+
+    rollout.decide = decide
 
 
 def _history(log: EpisodeLog, learners: int | None) -> History:
     copies, returns, lengths = log.episodes().T
     copies, lengths = copies.astype(np.int64), lengths.astype(np.int64)
     unfinished, stuck = log.endings.lengths, log.endings.stuck()
-    steps = (np.bincount(copies, lengths, len(unfinished)) + unfinished).astype(np.int64)
+    steps = np.bincount(copies, lengths, len(unfinished)) + unfinished - log.earlier_steps
+    steps = steps.astype(np.int64)
     if learners is None:
         return History(
             returns.copy(), lengths, int(steps.sum()), bool(stuck.any() and stuck[steps > 0].all())

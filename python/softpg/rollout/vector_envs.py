@@ -22,6 +22,29 @@ _MODES = (
 _SETTLING_STEPS = 8
 
 
+class Strays:
+    """What copies have done since their budgets were spent, as all must step together."""
+
+    def __init__(self, copies: int) -> None:
+        self.steps, self.lengths, self.returns = np.zeros((3, copies))
+        self.ended = np.zeros(copies, bool)
+
+    def note(self, straying: Array, rewards: Array, ended: Array) -> None:
+        if straying.any():
+            self.steps += straying
+            self.ended |= straying & ended
+            for totals, more in ((self.lengths, 1), (self.returns, rewards)):
+                np.copyto(totals, np.where(ended, 0, totals + more), where=straying)
+
+    def rejoin(self, lengths: Array, returns: Array) -> Array:
+        """Brings the episodes under way up to date, and tells which copies have strayed."""
+        strayed = self.steps > 0
+        for totals, more in ((lengths, self.lengths), (returns, self.returns)):
+            totals[:] = np.where(self.ended, 0, totals) + more
+        self.steps[:] = self.lengths[:] = self.returns[:] = self.ended[:] = 0
+        return strayed
+
+
 class VectorSource(GymnasiumSource):
     stream_seed: int | None = None
     """Seeds a stream that the copies share, in place of the first copy's seed."""
@@ -44,6 +67,8 @@ class VectorSource(GymnasiumSource):
         self._actions = np.array(self._actions, self.action_space.dtype)
         self.running = transition.active.copy()
         self._resetting = np.zeros(self.num_envs, bool)
+        self.strays = Strays(self.num_envs)
+        self._idle_steps = self.strays.steps
         shared = seeds[0] if self.stream_seed is None else self.stream_seed
         seed = shared if self.shares_stream else seeds
         self._reset_copies(~self._resetting, seed=seed)
@@ -123,7 +148,9 @@ class VectorSource(GymnasiumSource):
     def _step(self) -> int:
         transition, active = self._transition, self._transition.active
         actions = transition.actions
-        if not active.all():  # Those that are resetting or finished need some legal action too.
+        if (
+            some_idle := not active.all()
+        ):  # Those that are resetting or finished need some legal action too.
             actions = np.where(active, actions, transition.mask.argmax(axis=0))
         observations, rewards, terminated, truncated, info = protocol.step(
             self._env, self._actions[actions]
@@ -134,6 +161,12 @@ class VectorSource(GymnasiumSource):
         ended = terminated | truncated
         if self.shares_stream and self._resetting.any():
             self._check_resets(rewards, ended)
+        if some_idle:
+            self.strays.note(~(self.running | self._resetting), rewards, ended)
+        if self.infos is not None:
+            self.infos.add_all(
+                info, active, ended if self._mode is AutoresetMode.SAME_STEP else None
+            )
         np.copyto(transition.rewards, np.where(active, rewards, 0))
         if not np.isfinite(transition.rewards).all():
             checks.reals(REWARD, transition.rewards)

@@ -29,6 +29,7 @@ def sweep(
     steps: int | None = None,
     episodes: int | None = None,
     bins: int = BINS,
+    record: Sequence[Any] | None = None,
     out: str | os.PathLike[str] | None = None,
     accept_changes: bool = False,
     executor: Executor | None = None,
@@ -49,6 +50,8 @@ def sweep(
         seeds: A number of seeds from 0, or a list. Every cell uses the same ones.
         steps, episodes: Each learner's budget. Give one of them.
         bins: The points on each curve.
+        record: Further curves: "value", "regret", "best_action" and "critic_error" for a finite
+            MDP, "info.NAME", and functions ``f(agent)`` that give a number per learner.
         out: A folder to keep results in. Whatever it holds already is not run again.
         accept_changes: Whether to add to that folder although your code or data has changed.
         executor: Runs the blocks, in place of this machine's cores.
@@ -72,6 +75,7 @@ def sweep(
         steps=steps,
         episodes=episodes,
         bins=bins,
+        record=record,
     )
     checks.flag("accept_changes", accept_changes)
     if out is None:
@@ -82,6 +86,8 @@ def sweep(
         folder = Folder(out)
         running.run_into(folder, experiment, executor, shard, progress, accept_changes)
         dataset = _load(folder, experiment.plan)
+    _tell_of_absent_info(dataset)
+    dataset.attrs["experiment"].experiment = experiment
     _tell_of_divergence(dataset)
     return dataset
 
@@ -107,6 +113,16 @@ def _load(folder: Folder, plan: dict[str, Any]) -> "xarray.Dataset":
     from softpg.sweeps import loading
 
     return loading.load(plan, folder.index(plan))
+
+
+def _tell_of_absent_info(dataset: "xarray.Dataset") -> None:
+    """An entry may be rare, so only the whole sweep can show that its name is wrong."""
+    for name in map(str, dataset.data_vars):
+        curve = dataset[name]
+        if name.startswith("info.") and "finished" not in dataset:
+            seeds = (curve.isel(seed=index) for index in range(curve.sizes["seed"]))
+            if all(runs.isnull().all() for runs in seeds):
+                warnings.warn(f"record has {name!r}, but no step's info had that", stacklevel=3)
 
 
 def _tell_of_divergence(dataset: "xarray.Dataset") -> None:

@@ -185,7 +185,8 @@ def _check_names(file: Any, header: Header, path: Path) -> None:
     """Checksums cover only the values of variables."""
     if re.fullmatch("[0-9a-f]{16}", path.stem) and path.stem != name_of(header):
         raise ValueError("its settings do not match its name")
-    known = results.variables(1, "final_value" in file.variables)
+    record = json.loads(header.identity).get("record", ())
+    known = results.variables(1, "final_value" in file.variables, record)
     others = file.variables.keys() - known.keys() - {"setting", "seed", "step", "episode"}
     if len(others) != len(header.settings[0]) or not known.keys() <= file.variables.keys():
         raise ValueError(f"it has the variables {', '.join(file.variables)}")

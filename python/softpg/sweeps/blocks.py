@@ -47,7 +47,7 @@ def block_size(experiment: Experiment, group: Group) -> int:
 
 
 def learner_bytes(experiment: Experiment, group: Group) -> int:
-    curves = 8 * len(Curves.NAMES) * len(experiment.edges)
+    curves = 8 * (len(Curves.NAMES) + len(experiment.record)) * len(experiment.edges)
     return group.step_bytes + group.weight_bytes + group.episode_bytes + curves
 
 

@@ -15,10 +15,19 @@ from softpg._support import checks, memory
 from softpg.agents import Algorithm
 from softpg.algorithms import AGENTS, agent_class
 from softpg.models import model_from
-from softpg.rollout import loop
+from softpg.rollout import loop, measures
 from softpg.rollout.opening import Recipe
 from softpg.rollout.recorders import bin_edges
-from softpg.sweeps import arguments, cells, contenders, first_defaults, keys, results, values
+from softpg.sweeps import (
+    arguments,
+    cells,
+    change_points,
+    contenders,
+    first_defaults,
+    keys,
+    results,
+    values,
+)
 from softpg.sweeps.design import Design, Place
 from softpg.sweeps.user_code import UserCode
 
@@ -45,12 +54,16 @@ class Group:
     is_finite: bool = False
     calls_user_code: bool = False
     normalizes: bool = False
+    changes: list[int] = dataclasses.field(default_factory=list)
     shares_stream: bool = False
     """Whether the environment has one random stream for all of its copies."""
 
 
 class Experiment:
     """Learners are numbered in row-major order over the design's axes and then the seeds."""
+
+    is_single = False
+    """Whether its one run is made by a single agent, and not by a population of one."""
 
     def __init__(
         self,
@@ -64,6 +77,7 @@ class Experiment:
         steps: int | None = None,
         episodes: int | None = None,
         bins: int = BINS,
+        record: Any = None,
         has_first_defaults: bool = False,
     ) -> None:
         self._has_first_defaults = has_first_defaults
@@ -79,6 +93,9 @@ class Experiment:
         )
         self.most_copies = min(filter(None, limits), default=None)
         keys.check(design, self.params, self.env_params)
+        self.record = measures.checked(record)
+        if shared := self.record.keys() & self.grid.keys():
+            raise ValueError(f"{min(shared)!r} is in record and in the grid: rename the function")
         self.budget = loop.Budget.of(steps, episodes)
         self.edges = bin_edges(self.budget.amount, checks.whole("bins", bins, high=10**7))
         self.seeds = arguments.seed_list(seeds)
@@ -144,7 +161,9 @@ class Experiment:
             with contextlib.closing(group.recipe.open(count)) as source:
                 agent = self._agent(group, source, picks, np.zeros(count, np.uint64))
                 rollout = loop.begin(agent, source, self.budget)
-                group.is_finite = source.mdp() is not None
+                group.is_finite = bool(source.mdps())
+                group.changes = source.changes(self.budget.amount * (self.budget.unit == "step"))
+                measures.Measures(self.record, agent, source).try_functions()
                 group.shares_stream = source.shares_stream
         except Exception as error:
             plains = self._plain_values
@@ -159,6 +178,7 @@ class Experiment:
         group.dense_bytes = weights.reads_all_weights * weights.state()["weights"][0].nbytes
         features = getattr(agent.model, "features", None)
         group.calls_user_code = agent.program().calls_python or features is not None
+        group.calls_user_code |= any(x is not None for x in self.record.values())
         group.episode_bytes = rollout.bytes_for(min(group.recipe.time_limit, 1000))
         return group
 
@@ -217,6 +237,7 @@ class Experiment:
         chosen = {key: grid.pop(key)[0] for key in contenders.KEYS if key in grid}
         kind, params, env, env_params = self._contenders(chosen)
         fixed: dict[str, Any] = {"params": params, "env_params": env_params}
+        fixed["record"] = [{name: x} for name, x in self.record.items() if x is not None]
         fixed["has_first_defaults"] = self._has_first_defaults
         return Experiment(kind, env, grid=grid, seeds=[seed], bins=bins, **fixed, **amount)
 
@@ -238,6 +259,12 @@ class Experiment:
             options[key] = np.array(items, object if key == "estimator" else float)[places]
         if changes := keys.within("estimator", picks):
             options["estimator"] = self._estimators(options["estimator"], changes, len(seeds))
+        if self.is_single:
+            varied = {key.partition(".")[0] for key in picks if key in self._varying}
+            options |= {key: options[key][0] for key in varied}
+            return group.agent(
+                source.observation_space, source.action_space, seed=int(seeds[0]), **options
+            )
         return group.agent(
             source.observation_space,
             source.action_space,
@@ -276,7 +303,7 @@ class Experiment:
         }
         for name in ("params", "env_params", "grid"):
             found |= {f"{name}.{key}": item for key, item in getattr(self, name).items()}
-        return found
+        return found | {f"record.{x}": item for x, item in self.record.items() if item is not None}
 
     @property
     def objects(self) -> set[str]:
@@ -299,7 +326,21 @@ class Experiment:
         plains = self.design.plain_values(lambda _, item: fingerprints.of_grid_value(item))
         for key, items in plains.items():
             arguments.require_distinct(key, [*map(values.text, items)], self.grid[key])
-        return self.plan | {"grid": self.design.plain_axes(plains), "hashed_by": "joblib"}
+        grid = self.design.plain_axes(plains)
+        return self.plan | {"grid": grid, "hashed_by": "joblib"} | self._changes(plains)
+
+    def _changes(self, plains: dict[str, list[Any]]) -> dict[str, Any]:
+        return change_points.distinct(
+            {
+                "where": {
+                    x: plains[x][i[0]]
+                    for x, i in group.taken.items()
+                    if change_points.is_task_key(x)
+                },
+                "steps": group.changes,
+            }
+            for group in self.groups
+        )
 
     @functools.cached_property
     def plan(self) -> dict[str, Any]:
@@ -324,6 +365,7 @@ class Experiment:
             else sorted(self.grid),
             f"{self.budget.unit}s": self.budget.amount,
             "bins": len(self.edges),
+            **({"record": [*self.record]} if self.record else {}),
             **first_defaults.MARK,
         }
         return {
@@ -332,6 +374,7 @@ class Experiment:
             "grid": self.design.plain_axes(self._plain_values),
             "seeds": self.seeds.tolist(),
             "has_final_value": self.has_final_value,
+            **self._changes(self._plain_values),
         }
 
     @property
@@ -340,4 +383,4 @@ class Experiment:
 
     @property
     def variables(self) -> results.Variables:
-        return results.variables(len(self.edges), self.has_final_value)
+        return results.variables(len(self.edges), self.has_final_value, self.record)

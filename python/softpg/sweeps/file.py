@@ -16,7 +16,18 @@ from softpg._support import checks
 from softpg.sweeps import contenders
 from softpg.sweeps.experiment import Experiment
 
-_KEYS = ("agent", "env", "grid", "params", "env_params", "seeds", "steps", "episodes", "bins")
+_KEYS = (
+    "agent",
+    "env",
+    "grid",
+    "params",
+    "env_params",
+    "seeds",
+    "steps",
+    "episodes",
+    "bins",
+    "record",
+)
 _MOST_VALUES = 100_000
 _RANDOM = "random"
 
@@ -44,6 +55,8 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
         if isinstance(table := arguments.get(name), dict):
             prefix = "env." * (name == "env_params")
             arguments[name] = {key: _value(prefix + key, x, home) for key, x in table.items()}
+    if isinstance(arguments.get("record"), list):
+        arguments["record"] = [_recorded(item, home) for item in arguments["record"]]
     if "grid" in arguments and all(isinstance(x, dict) for x in grids):
         made = [each for x in grids for each in _grids(_flat(x), home)]
         is_one = isinstance(grid, dict) and _RANDOM not in grid
@@ -53,6 +66,14 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 def experiment(path: str | os.PathLike[str]) -> Experiment:
     return Experiment(**read(path))
+
+
+def _recorded(item: Any, home: Path) -> Any:
+    if isinstance(item, dict):
+        return {name: _recorded(function, home) for name, function in item.items()}
+    if isinstance(item, str) and ":" in item and not item.startswith("info."):
+        return imported(item, home)
+    return item
 
 
 def _contenders(key: str, given: Any, home: Path) -> Any:

@@ -18,7 +18,7 @@ import numpy as np
 
 from softpg._engine.buffers import Array
 from softpg._support import files
-from softpg.sweeps import block_files, cells, first_defaults, results, values
+from softpg.sweeps import block_files, cells, change_points, first_defaults, results, values
 from softpg.sweeps.blocks import Block, Results
 from softpg.sweeps.checkpoints import Checkpoints
 
@@ -170,6 +170,7 @@ class Folder:
             "grid": _merged(plans),
             "seeds": _union([plan["seeds"] for plan in plans]),
             "has_final_value": any(plan["has_final_value"] for plan in plans),
+            **change_points.distinct(x for plan in plans for x in plan.get(change_points.KEY, [])),
         }
 
     def index(self, plan: Plan) -> Index:

@@ -59,7 +59,8 @@ class _Stored(BackendArray):
 
 def load(plan: Plan, index: Index) -> xarray.Dataset:
     arrays: dict[str, Any] = {}
-    kinds = results.variables(plan["identity"]["bins"], plan["has_final_value"])
+    identity = plan["identity"]
+    kinds = results.variables(identity["bins"], plan["has_final_value"], identity.get("record", ()))
     for name, (tail, dtype) in kinds.items():
         stored = _Stored(index, name, tail, dtype)
         if 8 * np.prod(stored.shape) <= min(_EAGER_BYTES, memory.limit() // 32):

@@ -1,13 +1,15 @@
 """The shape of a sweep's results."""
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from softpg._support import checks
 from softpg.rollout.recorders import Curves, bin_edges
-from softpg.sweeps import cells, values
+from softpg.sweeps import cells, change_points, values
+from softpg.sweeps.origin import Origin
 
 if TYPE_CHECKING:
     import xarray
@@ -27,9 +29,9 @@ def time_axis(identity: dict[str, Any]) -> tuple[str, Any]:
 Variables = dict[str, tuple[tuple[int, ...], type]]
 
 
-def variables(bins: int, has_final_value: bool) -> Variables:
+def variables(bins: int, has_final_value: bool, record: Iterable[str] = ()) -> Variables:
     """Each variable's shape and type, for one learner."""
-    curves: dict[str, Any] = dict.fromkeys(Curves.NAMES, ((bins,), np.float64))
+    curves: dict[str, Any] = dict.fromkeys((*Curves.NAMES, *record), ((bins,), np.float64))
     final = {"final_value": ((), np.float64)} if has_final_value else {}
     return curves | final | {"diverged": ((), np.bool_)}
 
@@ -53,10 +55,12 @@ def dataset(
     }
     columns = cells.columns(dict(plan["grid"]).get(cells.SETTING, []))
     axes |= dict([("seed", np.array(plan["seeds"])), time_axis(plan["identity"])])
+    origin = Origin(values.text(plan["identity"]))
+    origin.plan = plan
     return xarray.Dataset(
         {name: (list(axes)[: len(array.shape)], array) for name, array in arrays.items()},
         axes | {dimension(key): (cells.SETTING, column) for key, column in columns.items()},
-        {"experiment": values.text(plan["identity"]), **made_by},
+        {"experiment": origin, **change_points.attribute(plan), **made_by},
     )
 
 
@@ -74,6 +78,9 @@ def check_plan(plan: dict[str, Any]) -> None:
         all(isinstance(table, dict) for table in tables)
         and all(isinstance(items, list) and items for items in lists)
         and all(type(seed) is int and 0 <= seed <= 2**53 for seed in plan["seeds"])
+        and isinstance(identity.get("record", []), list)
+        and all(isinstance(name, str) for name in identity.get("record", []))
         and cells.fit(plan, identity["grid_keys"])
     ):
         raise ValueError("its parts do not fit together")
+    change_points.check(plan)

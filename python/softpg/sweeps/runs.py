@@ -9,9 +9,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from softpg._engine.buffers import Array
-from softpg.critics import ExactCritic
+from softpg.agents import Algorithm
+from softpg.critics import ExactCritic, by_phase
 from softpg.rollout import loop, packing
 from softpg.rollout.endings import RunawayEpisodeError
+from softpg.rollout.measures import MeasuredCurves, Measures
 from softpg.rollout.recorders import Curves
 from softpg.rollout.sources import NativeSource, Source
 from softpg.rollout.vector_envs import VectorSource
@@ -46,23 +48,28 @@ class Monitor(NamedTuple):
     """Between calls of those two. It is finite if the results go to a folder."""
 
 
-def run_block(experiment: Experiment, task: Task, out: Results, monitor: Monitor) -> None:
-    """Fills the first rows of ``out``. It raises SharedStateError if the task should be seeded."""
+def run_block(
+    experiment: Experiment, task: Task, out: Results, monitor: Monitor
+) -> tuple[Algorithm, Array] | None:
+    """Fills the first rows of ``out``. It raises SharedStateError if the task should be seeded.
+
+    Returns the agent, and the places of the block's learners in it, unless another of them failed.
+    """
     block, out = task.block, first_rows(out, task.block)
     cells, seeds = np.divmod(block.learners, len(experiment.seeds))
     seeds = experiment.seeds[seeds]
     if not experiment.groups[block.group].shares_stream:
-        _run(experiment, task, cells, seeds, out, monitor)
-        return
+        return _run(experiment, task, cells, seeds, out, monitor), np.arange(len(seeds))
     cells, seeds, rows = cohorts.copies(experiment, block.learners, block.cohort)
     whole, share = buffers(experiment, len(seeds)), len(rows) / len(seeds)
     scaled = Monitor(lambda learners: monitor.progress(learners * share))
     try:
-        _run(experiment, task, cells, seeds, whole, scaled)
+        return _run(experiment, task, cells, seeds, whole, scaled), rows
     except RunawayEpisodeError as error:  # The other runs have finished.
         error.learners = np.flatnonzero(np.isin(rows, error.learners)).tolist()
         if error.learners:
             raise
+        return None
     finally:
         for name, array in out.items():
             array[:] = whole[name][rows]
@@ -70,7 +77,7 @@ def run_block(experiment: Experiment, task: Task, out: Results, monitor: Monitor
 
 def _run(
     experiment: Experiment, task: Task, cells: Array, seeds: Array, out: Results, monitor: Monitor
-) -> None:
+) -> Algorithm:
     with contextlib.ExitStack() as stack:
         check = reseed = _nothing
         seed = int(seeds[0]) if task.block.cohort is None else cohorts.seed_of(seeds)
@@ -89,7 +96,7 @@ def _run(
         run = _Run(experiment, task.block, source, cells, seeds, out)
         if task.state is not None:
             run.restore(task.state)
-        run.learn(monitor, check)
+        return run.learn(monitor, check)
 
 
 def _nothing() -> None:
@@ -111,16 +118,22 @@ class _Run:
         self._agent = experiment.agent_for(group, source, cells, seeds)
         self._rollout = rollout = loop.begin(self._agent, source, budget)
         self._curves = Curves(rollout, source.running, budget, [out[x] for x in Curves.NAMES])
+        self._measured = None
+        if experiment.record:
+            measures = Measures(experiment.record, self._agent, source)
+            curves = {name: out[name] for name in experiment.record}
+            self._measured = MeasuredCurves(measures, self._curves, curves)
         self._packer = None
         if isinstance(source, NativeSource):
             self._packer = packing.Packer(rollout, source, self._curves)
-        # An exact critic works on every learner, wherever it is.
+        # An exact critic works on every learner, wherever it is, and a user's function expects its order.
         gains = not isinstance(rollout.population.critic, ExactCritic)
+        gains &= all(function is None for function in experiment.record.values())
         self._counts_episodes = budget.unit == "episode"
         self._packs = gains and self._counts_episodes and self._packer is not None
         self._accepted = np.zeros(len(seeds), bool)
 
-    def learn(self, monitor: Monitor, check: Callable[[], None]) -> None:
+    def learn(self, monitor: Monitor, check: Callable[[], None]) -> Algorithm:
         due = time.monotonic() + monitor.seconds
 
         def tick() -> None:
@@ -134,11 +147,15 @@ class _Run:
                 due = time.monotonic() + monitor.seconds
 
         longest = packing.STEPS_BETWEEN_LOOKS if self._packs else 2**30
-        loop.run(self._rollout, self._source, self._curves.record, tick, longest_run=longest)
+        record = self._measured.recorder() if self._measured else self._curves.record
+        loop.run(self._rollout, self._source, record, tick, longest_run=longest)
         if self._packer and self._packs:
             self._packer.unpack()
         self._score()
         self._curves.check_endings()
+        if self._agent.learners is None:  # As after train, it is ready for episodes of its own.
+            self._rollout.abandon(np.ones(1, bool))
+        return self._agent
 
     def _keep(self, monitor: Monitor) -> None:
         if self._packer and monitor.checkpoint:
@@ -157,6 +174,7 @@ class _Run:
     def _arrays(self) -> State:
         assert self._packer is not None
         arrays = [*self._packer.arrays, self._rollout.used, *(self._out[x] for x in Curves.NAMES)]
+        arrays += self._measured.arrays() if self._measured else []
         return {f"array{number}": array for number, array in enumerate(arrays)}
 
     def _state(self) -> State:
@@ -183,12 +201,15 @@ class _Run:
     def _score(self) -> None:
         out, source = self._out, self._source
         self._curves.finish()
+        if self._measured:
+            self._measured.finish()
         out["diverged"][:] = self._agent.diverged
         if "final_value" not in out:
             return
         out["final_value"][:] = np.nan
-        if (mdp := source.mdp()) is not None:
-            sound = np.flatnonzero(~out["diverged"])
+        if not (mdps := source.mdps()):
+            return
+        for mdp, sound in by_phase(mdps, source.phases(ago=1), np.flatnonzero(~out["diverged"])):
             values = self._agent.population.exact_values(mdp, sound, source.swapped(ago=1)[sound])
             starts = np.flatnonzero(mdp.start)
             # A running sum has one order whatever the block's shape, which sum() does not.

@@ -15,7 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from softpg._engine.buffers import Array
 from softpg.estimators import Estimator
-from softpg.mdp import FiniteMDP
+from softpg.mdp import FiniteMDP, Phases
 from softpg.models import Model
 
 # A deeper or larger structure is an object like any other, which a folder knows by its hash.
@@ -112,6 +112,9 @@ def _container(value: Any, inner: Callable[[Any], Any]) -> Any:
     if isinstance(value, FiniteMDP):
         table = inner([value.table, value.noise, value.max_episode_steps])
         return {"name": type(value).__name__, "fingerprint": digest(table)}
+    if isinstance(value, Phases):
+        parts = inner([value.mdps, value.steps, value.max_episode_steps])
+        return {"name": type(value).__name__, "fingerprint": digest(parts)}
     return NotImplemented
 
 
@@ -126,7 +129,7 @@ def by_name(plain: Any) -> Any:
     """Without the fingerprints of functions and other objects."""
     if isinstance(plain, list):
         return [by_name(item) for item in plain]
-    if not isinstance(plain, dict) or plain.get("name") == FiniteMDP.__name__:
+    if not isinstance(plain, dict) or plain.get("name") in (FiniteMDP.__name__, Phases.__name__):
         return plain
     if plain.keys() - {"shown"} == {"name", "fingerprint"}:
         return {"name": plain["name"]}
