@@ -7,8 +7,7 @@ from scipy import stats
 
 import softpg as pg
 from softpg.cli import main
-from softpg.report import Study, interval
-from softpg.report import study as study_module
+from softpg.report import Study, interval, metrics
 
 
 def results_of(scores, diverged=False, **axes):
@@ -108,7 +107,7 @@ def test_metrics_are_the_same_when_read_in_pieces(monkeypatch, metric):
         pg.Reinforce, "softpg/Chain-v0", grid={"lr": [0.1, 1, 2]}, seeds=5, episodes=40, bins=20
     )
     curve = results["reward" if metric == "mean_reward" else "episode_return"].values
-    monkeypatch.setattr(study_module, "_BYTES_AT_ONCE", 400)
+    monkeypatch.setattr(metrics, "_BYTES_AT_ONCE", 400)
     assert_allclose(
         Study(results, metric).scores, curve[..., -2 if metric == "final_return" else 0 :].mean(-1)
     )
@@ -143,9 +142,9 @@ def test_the_command(tmp_path, capsys):
     assert main(["report", str(tmp_path), "--csv", "--pdf"]) == 0
     assert "48 of 96 runs diverged" in capsys.readouterr().out
     page = (tmp_path / "report/report.html").read_text()
-    assert page.count("src=") == page.count('src="data:image/png;base64,') == 10
+    assert page.count("src=") == page.count('src="data:image/png;base64,') == 11
     assert (
-        len(list(tmp_path.glob("report/*.png"))) == len(list(tmp_path.glob("report/*.pdf"))) == 10
+        len(list(tmp_path.glob("report/*.png"))) == len(list(tmp_path.glob("report/*.pdf"))) == 11
     )
     assert len(pandas.read_csv(tmp_path / "report/runs.csv")) == 96
     assert main(["report", str(tmp_path), "--metric", "final_valeu"]) == 1

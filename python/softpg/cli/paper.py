@@ -55,7 +55,7 @@ def _write(path: Path, text: str) -> None:
 def _draw(name: str, stems: list[str], folder: Path) -> None:
     from softpg.paper import figures, simplex
     from softpg.report import Study, drawing
-    from softpg.report.study import short
+    from softpg.report.labels import short
 
     with drawing.style():
         if name == "simplex":

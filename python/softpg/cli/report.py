@@ -9,9 +9,15 @@ from softpg.sweeps import load_results
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, help="a sweep's results")
     parser.add_argument("--out", type=Path, metavar="FOLDER", help="default: report, in the folder")
-    parser.add_argument("--metric", help="final_value, final_return, mean_return or mean_reward")
     parser.add_argument(
-        "--compare", metavar="KEY", help="the grid key to compare; default: estimator"
+        "--metric",
+        help="final_value, final_return, mean_return, mean_reward, mean_value or mean_regret",
+    )
+    parser.add_argument(
+        "--compare",
+        action="append",
+        metavar="KEY",
+        help="a key to compare; default: agent and estimator",
     )
     parser.add_argument("--tune", nargs="*", metavar="KEY", help="default: step sizes and the like")
     parser.add_argument(
@@ -25,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from softpg import report
-    from softpg.report.study import METRICS, short
+    from softpg.report import tables
 
     study = report.Study(
         load_results(options.folder, everything=options.everything),
@@ -33,12 +39,11 @@ def run(options: argparse.Namespace) -> None:
         options.compare,
         options.tune,
     )
-    summary = study.summary()
-    print(f"Score: the {METRICS[study.metric]}, with its 95% interval.\n")
-    for table in (summary, study.differences()):
-        if len(table):
-            print(table.to_string(index=False, float_format=short), end="\n\n")
-    for remark in study.remarks(summary):
+    print(tables.opening(study), end="\n\n")
+    found = tables.tables(study)
+    for name, table in found.items():
+        print(tables.TITLES[name], tables.shown(study, table).to_string(index=False), "", sep="\n")
+    for remark in tables.remarks(study, found):
         print(remark)
     page = report.write(
         study, options.out or options.folder / "report", csv=options.csv, pdf=options.pdf

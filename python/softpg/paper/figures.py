@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from softpg.report import Study, drawing
-from softpg.report.study import Entry, Place
+from softpg.report.layout import Place
+from softpg.report.study import Entry
 
 _SHORT_KEYS = {"env.means": "means", "logits_init": "logit", "critic_init": "critic"}
 

@@ -1,5 +1,6 @@
 """The look that all of softpg's figures share."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,27 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, LogFormatter
 
 from softpg._engine.buffers import Array
 from softpg._support import files
+from softpg.report import labels
 from softpg.report.intervals import interval
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 _COLOURS = {"reg": "#D55E00", "alt": "#0072B2", "guarded": "#009E73", "default": "#000000"}
-_OTHER_COLOURS = ("#CC79A7", "#E69F00", "#56B4E9", "#555555", "#8C6D31", "#6A3D9A")
+_OTHER_COLOURS = (
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#555555",
+    "#8C6D31",
+    "#6A3D9A",
+    "#117733",
+    "#882255",
+)
+
+_MOST_TICKS = 10
 
 _STYLE: Any = {
     "axes.spines.top": False,
@@ -72,6 +85,18 @@ def label_time(axes: Axes, unit: str) -> None:
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
+def scale_for(axes: Axes, key: str, values: Array) -> Callable[[Array], Array]:
+    """Marks the horizontal axis for some of these sorted values, and returns what places them."""
+    is_log = values.dtype.kind in "if" and values.min() > 0
+    if is_log and len(values) > _MOST_TICKS and not labels.are_powers(values):
+        axes.set(xscale="log", xlabel=key)
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter(LogFormatter())
+        return lambda some: some
+    positions = label_values(axes, key, values)
+    return lambda some: positions[values.searchsorted(some)]
+
+
 def label_values(axes: Axes, key: str, values: Array) -> Array:
     """Marks the horizontal axis with a grid key's values, and returns their positions."""
     positions = np.arange(len(values))
@@ -82,11 +107,11 @@ def label_values(axes: Axes, key: str, values: Array) -> Array:
 
 
 def label_cells(axis: Axis, key: str, values: Array, positions: Array | None = None) -> None:
-    shown = slice(None, None, -(-len(values) // 10))
-    labels = [f"{value:.3g}" if isinstance(value, float) else str(value) for value in values[shown]]
-    slanted = isinstance(axis, XAxis) and len(labels) > 4
+    shown = slice(None, None, -(-len(values) // _MOST_TICKS))
+    texts = labels.of_axis(values)[shown]
+    slanted = isinstance(axis, XAxis) and len(texts) > 4 and not labels.are_powers(values)
     places = np.arange(len(values)) if positions is None else positions
-    axis.set_ticks(places[shown], labels, rotation=45 * slanted)
+    axis.set_ticks(places[shown], texts, rotation=45 * slanted)
     axis.set_label_text(key)
 
 

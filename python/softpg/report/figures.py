@@ -3,36 +3,50 @@
 from collections.abc import Iterator
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from softpg._engine.buffers import Array
-from softpg.report import drawing
-from softpg.report.intervals import interval
-from softpg.report.stuck import earned
-from softpg.report.study import Entry, Place, Study
+from softpg.report import across, curves, drawing
+from softpg.report.intervals import Interval, carrier, interquartile_mean, interval
+from softpg.report.layout import Place
+from softpg.report.recovery import changes
+from softpg.report.study import Entry, Study
 
 _MOST_RUNS_DRAWN = 30
+_MOST_IN_COLOUR, _LEADERS = 8, 6
+_MOST_CHANGES_MARKED = 100
 _BADGE = {"facecolor": "white", "edgecolor": "none", "pad": 1.5}
+_GREY, _RED = "#999999", "#B00000"
 
 
 def figures(study: Study, condition: Place | None = None) -> dict[str, Figure]:
-    """By name: "curves", "runs" and, where the grid allows, "sensitivity", "heat_maps" and
-    "differences". ``condition`` gives a position along each of ``study.conditions``, by default 0.
+    """By name: "curves", "runs" and, where the study allows, "scores", "recorded", "sensitivity",
+    "heat_maps" and "differences". ``condition`` gives a position along each of
+    ``study.conditions``, by default the first.
     """
-    condition = dict.fromkeys(study.conditions, 0) | (condition or {})
+    condition = next(study.places(study.conditions)) | (condition or {})
     with drawing.style():
         return dict(_figures(study, condition))
 
 
 def _figures(study: Study, condition: Place) -> Iterator[tuple[str, Figure]]:
-    entries = study.entries(condition)
-    varied = [key for key in study.tuned if study.results.sizes[key] > 1]
-    yield "curves", _curves(study, entries)
-    yield "runs", _single_runs(study, entries)
-    if varied:
-        yield "sensitivity", _sensitivity(study, entries, varied)
-    if len(varied) > 1:
-        yield "heat_maps", _heat_maps(study, entries, varied[0], varied[1])
+    entries = leaders = study.entries(condition)
+    if len(entries) > _MOST_IN_COLOUR:
+        leaders = study.ranked(condition)[:_LEADERS]
+        yield "scores", _scores(study, study.ranked(condition))
+    # The leaders come first, so an entry's place gives its colour in every figure.
+    entries = [*leaders, *(entry for entry in entries if entry not in leaders)]
+    marks = changes(study, condition)
+    yield "curves", _curves(study, entries, len(leaders), [_main_curve(study), "entropy"], marks)
+    if names := [x for x in curves.recorded(study) if _has_values(study, entries, x)]:
+        yield "recorded", _curves(study, entries, len(leaders), names, marks)
+    yield "runs", _single_runs(study, leaders, marks)
+    if varied := [key for key in study.tuned if any(key in study.varied(x) for x in leaders)]:
+        yield "sensitivity", _sensitivity(study, leaders, varied)
+    if gridded := [entry for entry in leaders if _has_plane(study, entry)]:
+        yield "heat_maps", _heat_maps(study, gridded)
     if len(entries) > 1:
         yield "differences", _differences(study, condition)
 
@@ -41,18 +55,8 @@ def _main_curve(study: Study) -> str:
     return "reward" if study.metric == "mean_reward" else "episode_return"
 
 
-def _runs(study: Study, entries: list[Entry], name: str) -> list[Array]:
-    runs = [study.held_out(study.results[name], entry) for entry in entries]
-    drawn = drawing.with_worst(runs)
-    if name != "episode_return":
-        return drawn
-    for entry, returns, curves in zip(entries, runs, drawn, strict=True):
-        rewards = study.held_out(study.results["reward"], entry)
-        total, thrived = (
-            x[:, None] for x in earned(returns, rewards, study.results[study.time].values)
-        )
-        np.copyto(curves, total, where=np.isnan(returns) & (thrived | (total < curves)))
-    return drawn
+def _has_values(study: Study, entries: list[Entry], name: str) -> bool:
+    return any(np.isfinite(study.held_out(study.results[name], x)).any() for x in entries)
 
 
 def _title(study: Study, entry: Entry) -> str:
@@ -62,24 +66,43 @@ def _title(study: Study, entry: Entry) -> str:
     return f"{entry.name} ({'; '.join(filter(None, notes))})" if any(notes) else entry.name
 
 
-def _curves(study: Study, entries: list[Entry]) -> Figure:
-    figure, panels = drawing.panels(2)
-    time = study.results[study.time].values
-    for axes, name in zip(panels, (_main_curve(study), "entropy"), strict=True):
-        for index, (entry, runs) in enumerate(
-            zip(entries, _runs(study, entries, name), strict=True)
-        ):
-            drawing.band(axes, time, runs, entry.name, index, label=_title(study, entry))
-        drawing.label_time(axes, study.time)
+def _mark_time(study: Study, axes: Axes, marks: list[int]) -> None:
+    drawing.label_time(axes, study.time)
+    if 0 < len(marks) <= _MOST_CHANGES_MARKED:
+        axes.grid(visible=False, axis="x")
+        axes.vlines(marks, 0, 1, "black", ":", linewidth=0.9, transform=axes.get_xaxis_transform())
+
+
+def _legend(figure: Figure, lines: list[Line2D]) -> None:
+    """Above the panels, which keep their size."""
+    columns = max(1, min(4, 110 // max(len(str(line.get_label())) + 8 for line in lines)))
+    figure.set_figwidth(max(figure.get_figwidth(), 10.5 * (len(lines) > 1 < columns)))
+    figure.set_figheight(figure.get_figheight() + 0.22 * (-(-len(lines) // columns) - 1))
+    figure.legend(handles=lines, loc="outside upper center", ncols=columns)
+
+
+def _curves(
+    study: Study, entries: list[Entry], leaders: int, names: list[str], marks: list[int]
+) -> Figure:
+    figure, panels = drawing.panels(len(names), 2)
+    time, others = study.results[study.time].values, f"{len(entries) - leaders} others"
+    for axes, name in zip(panels, names, strict=True):
+        for index, runs in enumerate(curves.of_entries(study, entries, name)):
+            if index < leaders:
+                entry = entries[index]
+                drawing.band(axes, time, runs, entry.name, index, label=_title(study, entry))
+            else:
+                axes.plot(time, runs.mean(axis=0), _GREY, linewidth=0.5, zorder=0, label=others)
+        _mark_time(study, axes, marks)
         axes.set_ylabel(name.replace("_", " "))
-    figure.legend(handles=panels[0].lines, loc="outside upper center", ncols=2)
+    _legend(figure, panels[0].get_lines()[: leaders + 1])
     return figure
 
 
-def _single_runs(study: Study, entries: list[Entry]) -> Figure:
+def _single_runs(study: Study, entries: list[Entry], marks: list[int]) -> Figure:
     figure, panels = drawing.panels(len(entries), sharey=True)
     time, name = study.results[study.time].values, _main_curve(study)
-    for index, runs in enumerate(_runs(study, entries, name)):
+    for index, runs in enumerate(curves.of_entries(study, entries, name)):
         axes, colour = panels[index], drawing.colour(entries[index].name, index)
         axes.fill_between(
             time, *np.quantile(runs, [0.1, 0.9], axis=0), color=colour, alpha=0.15, lw=0
@@ -87,69 +110,109 @@ def _single_runs(study: Study, entries: list[Entry]) -> Figure:
         axes.plot(time, runs[:_MOST_RUNS_DRAWN].T, color=colour, alpha=0.35, linewidth=0.6)
         axes.plot(time, np.median(runs, axis=0), color="black", linewidth=1.2)
         axes.set_title(entries[index].name)
-        drawing.label_time(axes, study.time)
+        _mark_time(study, axes, marks)
     panels[0].set_ylabel(name.replace("_", " "))
     return figure
 
 
 def _sensitivity(study: Study, entries: list[Entry], keys: list[str]) -> Figure:
     figure, panels = drawing.panels(len(keys), sharey=True)
+    layout, failed = study.layout, study.layout.table(study.failed)
+    every, lines = np.concatenate([entry.cells for entry in entries]), {}
     for axes, key in zip(panels, keys, strict=True):
-        positions = drawing.label_values(axes, key, np.sort(study.results[key].values))
+        place = drawing.scale_for(axes, key, study.axis(every, key))
         for index, entry in enumerate(entries):
-            scores, failed = study.through_best(entry, key)
-            drawing.band(axes, positions, scores, entry.name, index, marker="o")
-            some = failed.any(axis=0)
+            cells = study.slice_of(entry, key)
+            is_scattered = len(cells) < 2 and key in study.varied(entry)
+            cells = entry.cells[layout.codes[key][entry.cells] >= 0] if is_scattered else cells
+            if not len(cells):
+                continue
+            positions = place(layout.levels[key][layout.codes[key][cells]])
+            positions, cells = np.sort(positions), cells[positions.argsort()]
+            scores, some = study.table[cells].T, failed[cells].any(axis=1)
+            if is_scattered:
+                colour = drawing.colour(entry.name, index)
+                axes.plot(positions, scores.mean(axis=0), "o", c=colour, ms=4, label=entry.name)
+            else:
+                drawing.band(axes, positions, scores, entry.name, index, marker="o")
+            lines[index] = axes.get_lines()[-1]
             axes.scatter(
                 positions[some], scores.mean(axis=0)[some], 70, "black", marker="x", zorder=3
             )
     panels[0].set_ylabel(study.metric.replace("_", " "))
-    figure.legend(handles=panels[0].lines, loc="outside upper center", ncols=4)
+    _legend(figure, [lines[index] for index in sorted(lines)])
     return figure
 
 
-def _heat_maps(study: Study, entries: list[Entry], across: str, up: str) -> Figure:
-    figure, panels = drawing.panels(len(entries), sharey=True)
-    grids = [study.through_best(entry, up, across) for entry in entries]
-    means = np.ma.masked_invalid([scores.mean(axis=0) for scores, _ in grids])
+def _has_plane(study: Study, entry: Entry) -> bool:
+    """Whether its settings fill most of a grid over two keys, as random draws do not."""
+    if len(keys := study.varied(entry)[:2]) < 2:
+        return False
+    cells = study.slice_of(entry, *keys)
+    sizes = [len(study.axis(cells, key)) for key in keys]
+    return min(sizes) > 1 and 2 * len(cells) > sizes[0] * sizes[1]
+
+
+def _heat_maps(study: Study, entries: list[Entry]) -> Figure:
+    figure, panels = drawing.panels(len(entries))
+    planes = [study.varied(entry)[1::-1] for entry in entries]
+    grids = [study.through_best(entry, *keys) for entry, keys in zip(entries, planes, strict=True)]
+    means = np.ma.masked_invalid(np.concatenate([x.mean(axis=0).ravel() for x, _ in grids]))
     low, high = (means.min(), means.max()) if means.count() else (0, 1)
-    for axes, entry, mean, (_, failed) in zip(panels, entries, means, grids, strict=True):
-        image = axes.imshow(mean, origin="lower", aspect="auto", vmin=low, vmax=high)
-        for axis, key in ((axes.xaxis, across), (axes.yaxis, up)):
-            drawing.label_cells(axis, key, np.sort(study.results[key].values))
+    colours = "viridis" if study.sign > 0 else "viridis_r"
+    for axes, entry, keys, (scores, failed) in zip(panels, entries, planes, grids, strict=True):
+        image = axes.imshow(
+            scores.mean(axis=0), colours, origin="lower", aspect="auto", vmin=low, vmax=high
+        )
+        for axis, key in zip((axes.yaxis, axes.xaxis), keys, strict=True):
+            drawing.label_cells(axis, key, study.axis(study.slice_of(entry, *keys), key))
         for row, column in np.argwhere(failed.any(axis=0)):
             count = str(failed[:, row, column].sum())
-            axes.text(
-                column,
-                row,
-                count,
-                ha="center",
-                va="center",
-                color="#B00000",
-                fontsize=8,
-                bbox=_BADGE,
-            )
+            axes.text(column, row, count, ha="center", va="center", c=_RED, size=8, bbox=_BADGE)
         axes.set_title(entry.name)
         axes.grid(visible=False)
-        axes.label_outer()
     figure.colorbar(image, ax=panels, label=study.metric.replace("_", " "))
     return figure
 
 
-def _differences(study: Study, condition: Place) -> Figure:
-    pairs = list(study.paired(condition))[::-1]
-    figure = Figure((10.5, min(40, 1 + 0.5 * len(pairs))), layout="constrained")
-    axes = figure.subplots()
-    for row, (_, _, gaps) in enumerate(pairs):
-        mean, low, high = interval(gaps)
-        drawn = gaps[:500]
-        axes.scatter(drawn, row + np.linspace(-0.2, 0.2, len(drawn)), 8, "#999999", linewidths=0)
-        axes.plot([low, high], [row, row], color="black", linewidth=2.5)
-        axes.plot(mean, row, "o", color="black")
-    axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_yticks(
-        range(len(pairs)), [f"{first.name} - {second.name}" for first, second, _ in pairs]
-    )
-    axes.set_ylim(-0.6, len(pairs) - 0.4)
-    axes.set_xlabel(f"difference in {study.metric.replace('_', ' ')}")
+def _rows(rows: list[tuple[str, Interval]], label: str, colours: list[str] | None = None) -> Figure:
+    """An interval on each line, from the top down."""
+    height = min(40, 1 + len(rows) * (0.5 if len(rows) <= 15 else 0.24))
+    figure = Figure((10.5, height), layout="constrained")
+    axes, places = figure.subplots(), np.arange(len(rows))
+    means, lows, highs = np.array([estimate for _, estimate in rows]).T
+    axes.hlines(places, lows, highs, colours or "black", linewidth=2.5, zorder=3)
+    axes.scatter(means, places, c=colours or "black", zorder=3)
+    axes.set_yticks(places, [name for name, _ in rows])
+    axes.set(ylim=(len(rows) - 0.4, -0.6), xlabel=label.replace("_", " "))
     return figure
+
+
+def _scores(study: Study, ranked: list[Entry]) -> Figure:
+    rows = [(x.name, interval(study.held_out(study.scores, x))) for x in ranked]
+    colours = [drawing.colour(x.name, i) if i < _LEADERS else _GREY for i, x in enumerate(ranked)]
+    return _rows(rows, study.metric, colours)
+
+
+def overall_figure(study: Study, group: Place) -> Figure:
+    rows = [(name, interquartile_mean(x)) for name, x in across.normalized(study, group).items()]
+    with drawing.style():
+        return _rows(sorted(rows, key=lambda row: -row[1].mean), "normalised score")
+
+
+def _differences(study: Study, condition: Place) -> Figure:
+    pairs = list(study.paired(condition))
+    rows = [(f"{first.name} - {second.name}", interval(gaps)) for first, second, gaps in pairs]
+    figure = _rows(rows, f"difference in {study.metric}")
+    for row, (_, _, gaps) in enumerate(pairs):
+        _seeds(figure.axes[0], row, gaps)
+    figure.axes[0].axvline(0, color="black", linewidth=0.8)
+    return figure
+
+
+def _seeds(axes: Axes, row: int, gaps: Array) -> None:
+    drawn = gaps[:500]
+    axes.scatter(drawn, row + np.linspace(-0.2, 0.2, len(drawn)), 8, _GREY, linewidths=0)
+    if (one := carrier(gaps)) is not None:
+        height = 0.4 * min(1, one / (len(drawn) - 1)) - 0.2
+        axes.scatter(gaps[one], row + height, 30, _RED, zorder=4)

@@ -32,7 +32,7 @@ def is_labelled(given: Any) -> bool:
     return are_several(given) or _is_pair(given)
 
 
-def _choice(key: str, given: Any) -> Choice:
+def choice(key: str, given: Any) -> Choice:
     item, options = given if _is_pair(given) else (given, {})
     options = arguments.table(f"the options of an {key}", options)
     if key == "env":
@@ -62,7 +62,7 @@ class Roster:
         """From labels, the things themselves, or a dict of both."""
         if isinstance(given, Mapping):
             named = arguments.table(self._key, given).items()
-            found = [self._labelled(label, _choice(self._key, x)) for label, x in named]
+            found = [self._labelled(label, choice(self._key, x)) for label, x in named]
         else:
             items = given if are_several(given) else [given]
             found = self._unlabelled(items)
@@ -86,7 +86,7 @@ class Roster:
     def _unlabelled(self, items: Any) -> list[Choice]:
         by_label = {x["label"]: x for x in self._known}
         wanted = [
-            by_label[x] if isinstance(x, str) and x in by_label else _choice(self._key, x)
+            by_label[x] if isinstance(x, str) and x in by_label else choice(self._key, x)
             for x in items
         ]
         counts = collections.Counter(x["label"] for x in wanted)
