@@ -11,19 +11,21 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from softpg._support import checks
-from softpg.envs import ENTRY_POINT, TASKS, CompiledEnv, CompiledTask, Table, Task
-from softpg.mdp import FiniteMDP
+from softpg.envs import ENTRY_POINT, TASKS, CompiledEnv, CompiledTask, PhasedTables, Table, Task
+from softpg.mdp import FiniteMDP, Phases
 from softpg.mdp.layers import beyond_table
 from softpg.rollout.single_envs import EnvSource
 from softpg.rollout.sources import NativeSource, Source
 from softpg.rollout.vector_envs import VectorSource
 
+_TASKS = (FiniteMDP, Phases, CompiledEnv)
+
 
 class Recipe:
     """Makes any number of copies of an environment, from an id, a spec, a task or a factory.
 
-    A task is a FiniteMDP or a CompiledEnv. A factory returns an Env or, if it has a parameter
-    ``num_envs``, a VectorEnv.
+    A task is a FiniteMDP, Phases or a CompiledEnv. A factory returns a task, an Env or, if it has
+    a parameter ``num_envs``, a VectorEnv. That it makes a task is known once it has been opened.
     """
 
     def __init__(self, env: Any, options: Mapping[str, Any] | None = None) -> None:
@@ -31,18 +33,26 @@ class Recipe:
         self._options = dict(options or {})
         self.task = self._native_task()
         self._vectorised = callable(env) and "num_envs" in inspect.signature(env).parameters
-        self.is_batched = self.task is not None or self._vectorised
-        self.time_limit = math.inf if self.task is None else self.task.max_episode_steps
+        self.is_factory = self.task is None and not isinstance(self._env, EnvSpec)
+
+    @property
+    def is_batched(self) -> bool:
+        return self.task is not None or self._vectorised
+
+    @property
+    def time_limit(self) -> float:
+        return math.inf if self.task is None else self.task.max_episode_steps
 
     @property
     def identity(self) -> Any:
-        """What the environment is. Any id but ours may be registered anew with another meaning."""
-        return self._env.id if _native_options(self._env) == {} else self._env
+        return identity_of(self._env)
 
     def _native_task(self) -> Task | None:
         env, options = self._env, self._options
         if isinstance(env, FiniteMDP):
             return Table.make(env, **options)
+        if isinstance(env, Phases):
+            return PhasedTables.make(env, **options)
         if isinstance(env, CompiledEnv):
             return CompiledTask(env, options)
         if (preset := _native_options(env)) is not None:
@@ -71,16 +81,26 @@ class Recipe:
             if getattr(vector, "num_envs", None) != num_envs or not isinstance(vector, VectorEnv):
                 raise TypeError(f"env must return a VectorEnv of {num_envs} copies, got {vector!r}")
             return VectorSource(vector)
-        envs = [self._env(**self._options) for _ in range(num_envs)]
+        first = self._env(**self._options)
+        if isinstance(first, _TASKS):
+            self.task = Recipe(first).task
+            return self.open(num_envs)
+        envs = [first, *(self._env(**self._options) for _ in range(num_envs - 1))]
         if (
             not isinstance(envs[0], gymnasium.Env)
             or len({id(x.unwrapped) for x in envs}) < num_envs
         ):
             raise TypeError(
-                f"env must return a new Env at each call, got {envs[0]!r}. "
+                f"env must return a FiniteMDP, a CompiledEnv, or a new Env at each call, got {envs[0]!r}. "
                 "To return a VectorEnv, give it a parameter num_envs"
             )
         return EnvSource(envs)
+
+
+def identity_of(env: Any) -> Any:
+    """What the environment is. Any id but ours may be registered anew with another meaning."""
+    env = _resolved(env)
+    return env.id if _native_options(env) == {} else env
 
 
 def _native_options(env: Any) -> dict[str, Any] | None:
@@ -101,7 +121,7 @@ def _resolved(env: Any) -> Any:
     if isinstance(env, str):
         module, _, name = env.rpartition(":")
         found = getattr(importlib.import_module(module), name, None) if module else None
-        if isinstance(found, CompiledEnv):
+        if isinstance(found, _TASKS):
             return found
         if name not in gymnasium.registry:
             versions = [
@@ -112,7 +132,7 @@ def _resolved(env: Any) -> Any:
                 raise ValueError(f"env {name!r} is not a registered Gymnasium id.{hint}")
             return max(versions, key=lambda spec: spec.version or 0)
         return gymnasium.spec(name)
-    if not (isinstance(env, FiniteMDP | CompiledEnv | EnvSpec) or callable(env)):
+    if not (isinstance(env, (*_TASKS, EnvSpec)) or callable(env)):
         raise TypeError(
             "env must be an id, a FiniteMDP, a CompiledEnv or a function that makes an environment, "
             f"got {env!r}"

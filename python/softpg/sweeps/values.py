@@ -1,5 +1,6 @@
 """Options as plain JSON values, by which a folder knows its experiment, and as axis labels."""
 
+import collections
 import dataclasses
 import functools
 import hashlib
@@ -14,7 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from softpg._engine.buffers import Array
 from softpg.estimators import Estimator
-from softpg.mdp import FiniteMDP
+from softpg.mdp import FiniteMDP, Phases
 from softpg.models import Model
 
 # A deeper or larger structure is an object like any other, which a folder knows by its hash.
@@ -111,6 +112,9 @@ def _container(value: Any, inner: Callable[[Any], Any]) -> Any:
     if isinstance(value, FiniteMDP):
         table = inner([value.table, value.noise, value.max_episode_steps])
         return {"name": type(value).__name__, "fingerprint": digest(table)}
+    if isinstance(value, Phases):
+        parts = inner([value.mdps, value.steps, value.max_episode_steps])
+        return {"name": type(value).__name__, "fingerprint": digest(parts)}
     return NotImplemented
 
 
@@ -125,7 +129,7 @@ def by_name(plain: Any) -> Any:
     """Without the fingerprints of functions and other objects."""
     if isinstance(plain, list):
         return [by_name(item) for item in plain]
-    if not isinstance(plain, dict) or plain.get("name") == FiniteMDP.__name__:
+    if not isinstance(plain, dict) or plain.get("name") in (FiniteMDP.__name__, Phases.__name__):
         return plain
     if plain.keys() - {"shown"} == {"name", "fingerprint"}:
         return {"name": plain["name"]}
@@ -136,7 +140,14 @@ def describe(setting: Mapping[str, Any]) -> str:
     return ", ".join(f"{key}={label(plain)}" for key, plain in setting.items())
 
 
+def is_choice(plain: Any) -> bool:
+    """Whether it is one of several agents or environments."""
+    return isinstance(plain, dict) and plain.keys() == {"label", "choice", "options"}
+
+
 def label(plain: Any) -> str:
+    if is_choice(plain):
+        return str(plain["label"])
     if isinstance(plain, dict) and plain.keys() == {"name", "fingerprint", "shown"}:
         return str(plain["shown"])
     if isinstance(plain, dict) and "name" in plain:
@@ -157,9 +168,10 @@ def coordinate(plains: list[Any]) -> Array:
         axis = np.array(plains)
         return axis.astype(float) if axis.dtype == object else axis
     labels = [label(plain) for plain in plains]
+    counts = collections.Counter(labels)
     return np.array(
         [
-            name if labels.count(name) == 1 else f"{name} {digest(plain)[:6]}"
+            name if counts[name] == 1 else f"{name} {digest(plain)[:6]}"
             for name, plain in zip(labels, plains, strict=True)
         ]
     )
