@@ -18,6 +18,7 @@ from softpg.agents import (
     Step,
     Value,
     Weights,
+    off_policy_value,
 )
 from softpg.algorithms import PPO, ActorCritic, ExactAscent, Reinforce, load
 from softpg.envs import CompiledEnv
@@ -86,6 +87,7 @@ __all__ = [
     "log_softmax",
     "logit_gradient",
     "logsumexp",
+    "off_policy_value",
     "retrain",
     "reward_to_go",
     "sample",

@@ -1,7 +1,9 @@
 """Observations of any supported space as one vector of numbers, and discrete actions."""
 
 import dataclasses
+import functools
 import math
+import operator
 import reprlib
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -169,6 +171,15 @@ class Layout:
         """[*batch, size] numbers. Only those that are ``used`` are checked."""
         parts = [self._part(leaf, observations, batch, name, used) for leaf in self._leaves]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+    def batch_of(self, observations: Any) -> tuple[int, ...]:
+        """The length of a leading axis that the space does not have, if there is one."""
+        leaf = self._leaves[0]
+        try:
+            shape = np.shape(functools.reduce(operator.getitem, leaf.path, observations))
+        except (LookupError, TypeError, ValueError):  # Reading it will say what is wrong.
+            return ()
+        return shape[:1] if len(shape) == len(leaf.space.shape) + 1 else ()
 
     def _part(
         self, leaf: _Leaf, part: Any, batch: tuple[int, ...], name: str, used: Array | None

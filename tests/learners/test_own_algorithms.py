@@ -387,7 +387,7 @@ def test_options_are_typed_and_shown():
     for name, value in [("order", 4), ("order", 1.5), ("kind", "c"), ("pull", 2), ("pul", 1)]:
         with pytest.raises((TypeError, ValueError), match=name):
             Mine(2, 2, **{name: value})
-    for name in ("learning_rate", "order", "gamma", "estimator", "model", "weights", "learners"):
+    for name in ("learning_rate", "order", "gamma", "estimator", "model", "diverged", "learners"):
         with pytest.raises(AttributeError):
             setattr(agent, name, 1)
 

@@ -2,7 +2,7 @@
 
 from softpg._engine.options import PerLearner, Range
 from softpg._engine.values import Value
-from softpg.agents.agent import Agent
+from softpg.agents.agent import Agent, off_policy_value
 from softpg.agents.algorithm import Algorithm
 from softpg.learning.learner import Learner
 from softpg.learning.state import State, Weights
@@ -19,4 +19,5 @@ __all__ = [
     "Step",
     "Value",
     "Weights",
+    "off_policy_value",
 ]

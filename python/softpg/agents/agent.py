@@ -3,16 +3,18 @@
 import abc
 import os
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from threading import RLock, get_ident
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from softpg import critics, spaces
-from softpg._engine.buffers import Array
+from softpg._engine.buffers import Array, Batch
 from softpg._support import checks
-from softpg.agents import saving, snapshots
-from softpg.agents.decisions import NO_ACTION
+from softpg.agents import logs, saving, snapshots
+from softpg.agents.copies import Copies
+from softpg.agents.decisions import NO_ACTION, refuse_diverged
 from softpg.agents.keys import Decisions
 from softpg.agents.options import AgentOptions
 from softpg.learning.population import Population
@@ -37,7 +39,7 @@ class Agent(AgentOptions, abc.ABC):
     if TYPE_CHECKING:  # These are not options, so they have no annotations.
         population = Population.__new__(Population)
         decisions = Decisions()
-        _frozen, _first_action = False, 0
+        _frozen, _first_action, _lock = False, 0, RLock()
 
     def attach(self, mdp: FiniteMDP, swapped: Any = None) -> None:
         """Tells an exact critic its task. Other critics need none."""
@@ -57,6 +59,7 @@ class Agent(AgentOptions, abc.ABC):
                 f"but the agent has {self.observation_space}"
             )
 
+    @overload
     def act(
         self,
         observation: Any,
@@ -65,25 +68,56 @@ class Agent(AgentOptions, abc.ABC):
         key: Hashable = None,
         active: ArrayLike | None = None,
         greedy: bool = False,
-    ) -> Action:
+        return_prob: Literal[False] = False,
+    ) -> Action: ...
+
+    @overload
+    def act(
+        self,
+        observation: Any,
+        mask: ArrayLike | None = None,
+        *,
+        key: Hashable = None,
+        active: ArrayLike | None = None,
+        greedy: bool = False,
+        return_prob: Literal[True],
+    ) -> tuple[Action, float | Array]: ...
+
+    def act(
+        self,
+        observation: Any,
+        mask: ArrayLike | None = None,
+        *,
+        key: Hashable = None,
+        active: ArrayLike | None = None,
+        greedy: bool = False,
+        return_prob: bool = False,
+    ) -> Action | tuple[Action, float | Array]:
         """Draws an action, or with ``greedy`` takes the likeliest, which teaches nothing.
 
         ``mask`` is true at the legal actions. ``key`` names this decision, so that others may be
         made before its ``observe``. ``active`` marks the learners of a population that take part.
+        With ``return_prob``, it also gives the probability with which that action was chosen.
         """
-        decisions = self.decisions
-        decision = decisions.open.get(key)
-        if decision is None:
-            decision = decisions.spare(self, key is not None)
-        elif key is not None and greedy is False:
-            decision.check_free(key, active)
-        if greedy is not False and checks.flag("greedy", greedy):
-            action = decisions.peek(self, decision, observation, mask, active)
-        else:
-            action = decision.act(observation, mask, active, False)
-        decisions.open[key] = decision
-        if key is not None and (decisions.resting or decisions.retired):
-            decisions.wake(key)
+        with self._lock:
+            decisions = self.decisions
+            decision = decisions.open.get(key)
+            if decision is None:
+                decision = decisions.spare(self, key is not None)
+                decisions.thread = get_ident() if key is None else decisions.thread
+            elif key is not None and greedy is False:
+                decision.check_free(key, active)
+            elif key is None and (thread := get_ident()) != decisions.thread:
+                decisions.pass_to(thread, self._frozen)
+            if greedy is not False and checks.flag("greedy", greedy):
+                action = decisions.peek(self, decision, observation, mask, active)
+            else:
+                action = decision.act(observation, mask, active, False)
+            decisions.open[key] = decision
+            if key is not None and (decisions.resting or decisions.retired):
+                decisions.wake(key)
+            if return_prob is not False and checks.flag("return_prob", return_prob):
+                return action + self._first_action, self._plain(decision.probs_taken(greedy))
         return action + self._first_action
 
     def observe(
@@ -104,31 +138,34 @@ class Agent(AgentOptions, abc.ABC):
         None. ``next_mask`` gives the legal actions there, for an algorithm that looks ahead at them.
         Bad input raises, and changes nothing.
         """
-        decisions = self.decisions
-        decision = decisions.open.get(key)
-        if decision is None:
-            raise RuntimeError(
-                NO_ACTION if key is None else f"{NO_ACTION}, and none is waiting with key {key!r}"
+        with self._lock:
+            decisions = self.decisions
+            decision = decisions.open.get(key)
+            if decision is None:
+                raise RuntimeError(
+                    NO_ACTION
+                    if key is None
+                    else f"{NO_ACTION}, and none is waiting with key {key!r}"
+                )
+            stale = key is not None or decisions.overlapping
+            decision.observe(
+                reward,
+                next_observation,
+                terminated,
+                truncated,
+                active,
+                elapsed,
+                next_mask,
+                self._frozen,
+                stale,
             )
-        stale = key is not None or decisions.overlapping
-        decision.observe(
-            reward,
-            next_observation,
-            terminated,
-            truncated,
-            active,
-            elapsed,
-            next_mask,
-            self._frozen,
-            stale,
-        )
-        # In a population, other learners may still hold decisions from before a keyed one.
-        decisions.overlapping = key is not None or (stale and self.learners is not None)
-        if key is not None and decision.is_idle():
-            if decision.rollout.remembers:
-                decisions.rest(key, not self._frozen)
-            else:
-                decisions.close(key)
+            # In a population, other learners may still hold decisions from before a keyed one.
+            decisions.overlapping = key is not None or (stale and self.learners is not None)
+            if key is not None and decision.is_idle():
+                if decision.rollout.remembers:
+                    decisions.rest(key, not self._frozen)
+                else:
+                    decisions.close(key)
 
     def forget(self, key: Hashable = None) -> None:
         """Drops a key's decision and episode under way, whose outcome will never come."""
@@ -137,9 +174,35 @@ class Agent(AgentOptions, abc.ABC):
             self.decisions.open[key].clear()
             self.decisions.close(key)
 
+    def copies(self, n: int) -> Copies:
+        """``n`` actors that share this agent's policy, and act and observe all at once."""
+        return Copies(self, n)
+
+    def learn(
+        self,
+        observations: Any,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        probs: ArrayLike,
+        next_observations: Any = None,
+        terminated: ArrayLike = True,
+    ) -> None:
+        """Learns from a log, in one pass. ``probs`` are those with which its actions were taken."""
+        log = logs.Log.of(self.population, observations, actions, rewards, probs)
+        with self._lock, np.errstate(all="ignore"):
+            if not self._frozen:
+                logs.replay(self._log_rollout(), log, next_observations, terminated)
+        if self.learners is None and self.diverged:
+            refuse_diverged()
+
+    @abc.abstractmethod
+    def _log_rollout(self) -> RolloutState:
+        """The rule for logs, bound to buffers."""
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, atomically, from which ``softpg.load`` continues bit for bit."""
-        saving.save(self, path)
+        with self._lock:
+            saving.save(self, path)
 
     def export(self, path: str | os.PathLike[str], learner: int | None = None) -> None:
         """Writes one learner's policy, critic and features, for ``softpg::load`` in C++ or C."""
@@ -159,31 +222,36 @@ class Agent(AgentOptions, abc.ABC):
         """The algorithm, bound to buffers for this many episodes at once."""
 
     def probs(self, observation: Any, mask: ArrayLike | None = None) -> Array:
-        """The policy at an observation: [actions], or [learners, actions]."""
-        population, samples = self.population, self._outputs_at(observation, False)
-        batch = () if self.learners is None else (self.learners,)
-        vectors = population.layout.vectors(observation, batch, "observation")
-        legal = population.layout.legal(vectors, mask, (*batch, population.num_actions))
-        return self._plain(population.probs(samples, vectors.reshape(population.size, -1), legal))
+        """The policy at an observation: [actions]. A population takes one observation per learner,
+        and a single agent may take a batch. Either adds a first axis.
+        """
+        population, (samples, vectors) = self.population, self._outputs_at(observation, False)
+        shape = (*vectors.shape[:-1], population.num_actions)
+        legal = population.layout.legal(vectors, mask, shape)
+        rows = vectors.reshape(-1, population.layout.size)
+        return population.probs(samples, rows, legal).reshape(shape)
 
     def logits(self, observation: Any) -> Array:
         """The logits behind ``probs``."""
-        logits: Array = self._plain(self._outputs_at(observation, False).logits.T.copy())
-        return logits
+        samples, vectors = self._outputs_at(observation, False)
+        return samples.logits.T.copy().reshape(*vectors.shape[:-1], self.population.num_actions)
 
     def value(self, observation: Any) -> Any:
-        """The critic's value of an observation: a float, or [learners]."""
-        values, scales = self._outputs_at(observation, True).values.copy(), self.population.scales
+        """The critic's value of an observation: a float, or one for each learner or row."""
+        (samples, vectors), scales = self._outputs_at(observation, True), self.population.scales
+        values = samples.values.copy()
         if scales is not None:
             values = values * scales.rows["scale"] + scales.rows["offset"]
-        return self._plain(values)
+        return values if vectors.ndim > 1 else values.item()
 
-    def _outputs_at(self, observation: Any, critic: bool) -> Samples:
-        population = self.population
-        batch = () if self.learners is None else (self.learners,)
-        vectors = population.layout.vectors(observation, batch, "observation")
-        learner_index = np.arange(population.size)
-        return population.outputs_at(vectors.reshape(population.size, -1), learner_index, critic)
+    def _outputs_at(self, observation: Any, critic: bool) -> tuple[Samples, Array]:
+        population, layout = self.population, self.population.layout
+        batch = layout.batch_of(observation) if self.learners is None else (self.learners,)
+        vectors = layout.vectors(observation, batch, "observation")
+        rows = vectors.reshape(-1, layout.size)
+        with self._lock:
+            samples = population.outputs_at(rows, np.arange(len(rows)) % population.size, critic)
+        return samples, vectors
 
     def _plain(self, per_learner: Array) -> Any:
         """A population's array as it is, and a single agent's one entry."""
@@ -209,6 +277,15 @@ class Agent(AgentOptions, abc.ABC):
     def weights(self) -> Array:
         """A read-only copy of the policy's weights: [features, actions], or an MLP's flat parameters."""
         return self._plain(read_only(self.population.weights.policy_weights()))
+
+    @weights.setter
+    def weights(self, value: ArrayLike) -> None:
+        current = self.population.weights.policy_weights()
+        given = checks.reals("weights", value, -1e38, 1e38)
+        checks.shaped("weights", given, current.shape[1:], self._plain(current).shape)
+        with self._lock:
+            self.population.weights.set_policy_weights(np.broadcast_to(given, current.shape))
+            self.population.critic.watcher(Batch.of(np.arange(len(current)), len(current)))()
 
     def _assign(self, name: str, value: Any) -> None:
         option = self._options[name]
@@ -236,3 +313,16 @@ class Agent(AgentOptions, abc.ABC):
         else:
             parts += [f"learners={self.learners}"]
         return f"{type(self).__name__}({', '.join(parts)})"
+
+
+def off_policy_value(
+    agent: Agent, observations: Any, actions: ArrayLike, rewards: ArrayLike, probs: ArrayLike
+) -> tuple[float, float, float]:
+    """The mean reward that an agent would earn on a log's one-step decisions, and its 95% interval.
+
+    ``probs`` are those with which the actions were taken. It raises if the log barely covers the policy.
+    """
+    if not isinstance(agent, Agent) or agent.learners is not None:
+        raise TypeError(f"agent must be a single agent, without learners=, got {agent!r}")
+    log = logs.Log.of(agent.population, observations, actions, rewards, probs)
+    return logs.estimate(log, agent.probs(observations))

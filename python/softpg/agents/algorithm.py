@@ -1,14 +1,18 @@
 """The base class of every algorithm: from options and an update rule to an agent."""
 
 import abc
+import functools
 import inspect
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from softpg import spaces
+from softpg._engine.buffers import Array
 from softpg._engine.options import options_of
+from softpg.agents import logs
 from softpg.agents.agent import Agent, read_only
 from softpg.agents.keys import Decisions
 from softpg.agents.native import native_policy
@@ -128,6 +132,7 @@ class Algorithm(Agent):
         self._fill_defaults()
         population = Population(self, layout, self.discounts)
         vars(self).update(population=population, decisions=Decisions(), _programs={})
+        self._lock = threading.RLock()
         self._frozen, self._first_action = False, int(self.action_space.start)
         self._handles = {name: _Shown(self, x) for name, x in population.readers().items()}
         if len(population.estimators.own) == 1 and isinstance(self.estimator, Estimator | type):
@@ -169,10 +174,12 @@ class Algorithm(Agent):
         if self.normalize is None:
             self.normalize = self.estimator is None
 
-    def _step_sizes(self, normalized: bool) -> dict[str, float]:
-        optimizer = self.optimizer or "sgd"
-        sizes = self.step_sizes.get(f"normalized {optimizer}") if normalized else None
-        lr, critic_lr = (sizes or self.step_sizes[optimizer])[type(self.model).__name__]
+    def _step_sizes(
+        self, normalized: bool, of: Any = None, optimizer: str | None = None
+    ) -> dict[str, float]:
+        optimizer, tables = optimizer or self.optimizer or "sgd", (of or self).step_sizes
+        sizes = tables.get(f"normalized {optimizer}") if normalized else None
+        lr, critic_lr = (sizes or tables[optimizer])[type(self.model).__name__]
         if sizes and optimizer == "sgd" and isinstance(self.model, Linear):
             # The more numbers share a step, the fewer of them matter to any one decision.
             growth = (1 + min(spaces.Layout(self.observation_space).size, 1000)) ** 0.25
@@ -236,18 +243,34 @@ class Algorithm(Agent):
             self.program(num_envs != self.population.size, by_hand, keyed), num_envs
         )
 
-    def _native(self, learner: int | None) -> NativePolicy:
+    def _online_step_sizes(self, optimizer: str | None) -> dict[str, Array]:
+        """For a step after every decision, which PPO's defaults, for one, are far too large for."""
         population = self.population
         sizes = {name: population.numbers[name] for name in ("lr", "critic_lr")}
         if population.scales is not None:
-            # Native code learns at every step, which PPO's defaults, for one, are far too large for.
-            optimizer = self.optimizer if isinstance(self.model, MLP) else "sgd"
-            online = Algorithm.step_sizes[f"normalized {optimizer}"][type(self.model).__name__]
-            for (name, default), size in zip(self._step_sizes(True).items(), online, strict=True):
-                sizes[name] = np.where(sizes[name] == default, size, sizes[name])
+            online = self._step_sizes(True, Algorithm, optimizer)
+            for name, default in self._step_sizes(True).items():
+                sizes[name] = np.where(sizes[name] == default, online[name], sizes[name])
         learns = {"lr": True, "critic_lr": population.critic.rates is not None}
-        sizes = {name: x * (learns[name] and not self._frozen) for name, x in sizes.items()}
-        return native_policy(population, learner, sizes, self.discounts)
+        return {name: x * (learns[name] and not self._frozen) for name, x in sizes.items()}
+
+    def _native(self, learner: int | None) -> NativePolicy:
+        sizes = self._online_step_sizes(None if isinstance(self.model, MLP) else "sgd")
+        return native_policy(self.population, learner, sizes, self.discounts)
+
+    def _log_rollout(self) -> RolloutState:
+        if self.policy is not None or not self.discounts:
+            raise TypeError(
+                "learn takes discounted policy-gradient steps on a softmax, so it does not suit "
+                "average_reward, or an algorithm with a policy of its own"
+            )
+        sizes = self._online_step_sizes(None)
+        if self.population.weights.is_adaptive:  # Adam applies the agent's own.
+            sizes = self.population.numbers
+        program = Program(
+            self, self.population, Use(keyed=True), functools.partial(logs.update, sizes)
+        )
+        return RolloutState(program, self.population.size)
 
 
 def _require_same(first: Program, second: Program) -> None:

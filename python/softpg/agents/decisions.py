@@ -23,7 +23,7 @@ class PendingDecision(abc.ABC):
         self.transition = rollout.transition
         self.layout = rollout.population.layout
         self.waiting = np.zeros(rollout.batch.samples, np.uint8)
-        self.gamma = rollout.population.discount
+        self.gamma = rollout.batch.per_sample(rollout.population.discount)
 
     @abc.abstractmethod
     def act(self, observation: Any, mask: Any, active: Any, greedy: bool) -> Any: ...
@@ -49,6 +49,13 @@ class PendingDecision(abc.ABC):
             raise RuntimeError(
                 f"key {key!r} names a decision that is still waiting for its observe"
             )
+
+    def probs_taken(self, greedy: bool) -> Array:
+        """The probability with which each latest action was chosen."""
+        now = self.rollout.now
+        return (
+            np.ones(len(now.actions)) if greedy else now.probs[now.actions, range(len(now.actions))]
+        )
 
     def is_idle(self) -> bool:
         return not any(self.waiting.data)
@@ -138,7 +145,7 @@ class SingleDecision(PendingDecision):
             self._waiting[0] = GREEDY
             return int(self._best_actions()[0])
         if self.rollout.decide():
-            _refuse_diverged()
+            refuse_diverged()
         self._waiting[0] = SAMPLED
         return self._action[0]
 
@@ -187,10 +194,10 @@ class SingleDecision(PendingDecision):
         self.rollout.learn(EVENTS[terminated][truncated])
         self._waiting[0] = IDLE
         if self._diverged[0]:
-            _refuse_diverged()
+            refuse_diverged()
 
 
-def _refuse_diverged() -> None:
+def refuse_diverged() -> None:
     raise FloatingPointError(
         "the agent has diverged: its numbers stopped being finite, and it learns no more. "
         "Lower lr or critic_lr, or scale the rewards and observations down"
@@ -255,6 +262,7 @@ class PopulationDecision(PendingDecision):
         next_mask: Any,
         frozen: bool,
         stale: bool,
+        rereads: bool = False,
     ) -> None:
         transition = self.transition
         active = self._active(active)
@@ -275,6 +283,8 @@ class PopulationDecision(PendingDecision):
         self.rollout.abandon(active & ~learning)
         if stale:
             self.rollout.resume()
+        elif rereads:  # Other actors may have changed the weights, but each episode is in order.
+            self.rollout.read()
         self.rollout.learn(events_in(terminated & learning, truncated & learning))
         self.waiting[active] = IDLE
 

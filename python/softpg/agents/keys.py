@@ -1,12 +1,19 @@
 """A pending decision for each key that has a decision or an episode under way."""
 
+import threading
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any, Protocol
 
 import numpy as np
 
-from softpg.agents.decisions import IDLE, PendingDecision, PopulationDecision, SingleDecision
+from softpg.agents.decisions import (
+    IDLE,
+    SAMPLED,
+    PendingDecision,
+    PopulationDecision,
+    SingleDecision,
+)
 from softpg.learning.population import Population
 from softpg.learning.rollout_state import RolloutState
 
@@ -34,6 +41,8 @@ class Decisions:
         self.retired: OrderedDict[Hashable, None] = OrderedDict()
         """The latest keys that were closed for want of room. Each that comes back adds room."""
         self.room = MOST_RESTING
+        self.thread = 0
+        """The one that made the latest decision without a key."""
         self._spare: list[PendingDecision] = []
 
     def spare(self, agent: Owner, keyed: bool) -> PendingDecision:
@@ -54,6 +63,16 @@ class Decisions:
             other.waiting[:] = IDLE
             self._spare.append(other)
         return action
+
+    def pass_to(self, thread: int, frozen: bool) -> None:
+        """Lets another thread make the decision without a key, unless the last one's is waiting."""
+        is_running = any(other.ident == self.thread for other in threading.enumerate())
+        if is_running and not frozen and SAMPLED in self.open[None].waiting.data:
+            raise RuntimeError(
+                "another thread's decision is waiting for its observe, and this act would replace "
+                "it: give each thread's decisions a key, or freeze an agent that only acts"
+            )
+        self.thread = thread
 
     def wake(self, key: Hashable) -> None:
         """Notes that a key has a decision waiting."""

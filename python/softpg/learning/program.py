@@ -243,7 +243,10 @@ class Use(NamedTuple):
 class Program(_Recording):
     """An algorithm's ``update``."""
 
-    def __init__(self, algorithm: Configurable, population: Population, use: Use) -> None:
+    def __init__(
+        self, algorithm: Configurable, population: Population, use: Use, rule: Any = None
+    ) -> None:
+        """A ``rule`` is recorded in place of the algorithm's own."""
         super().__init__(algorithm, population, use.shared)
         self.use, by_hand = use, use.by_hand
         self.learner._puts_off = (
@@ -252,7 +255,7 @@ class Program(_Recording):
         self.corrects_delay = by_hand and population.scales is not None and not population.policy
         if population.scales is not None:
             population.scales.track_rewards(self.graph, self.field("reward"))
-        if self.algorithm.update(self.learner, self.step) is not None:
+        if (rule or self.algorithm.update)(self.learner, self.step) is not None:
             raise TypeError("update must return nothing: it learns through learner.apply and fit")
         if any(not loop._frames for loop in self.learner._loops):
             raise TypeError("episodes, rollouts and trace are loops: use them in a for statement")

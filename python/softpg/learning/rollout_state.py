@@ -67,6 +67,7 @@ class RolloutState:
         """The policy's entropy is entropy + log(1 + excess). If rewards need it, the excess is 0."""
         self.discounts = buffers.row(num_envs, fill=batch.per_sample(population.discount))
         self.elapsed = buffers.row(num_envs, fill=1)
+        self.logged_prob = np.ones(num_envs)
         self._episodes = [loop for loop in program.loops if isinstance(loop, loops.Episodes)]
         self._weighted = program.reads("discount_so_far")
         self._ran_long, self._chosen = buffers.rows(2, num_envs, bool)
@@ -103,6 +104,7 @@ class RolloutState:
             "truncated": transition.truncated,
             "discounts": self.discounts,
             "elapsed": self.elapsed,
+            "logged_prob": self.logged_prob,
             "entropy": self.entropy,
             "copies": np.full(count, count / self.batch.learners),
             "drifts": np.zeros(count),

@@ -112,8 +112,12 @@ class Parameters(abc.ABC):
     def policy_weights(self) -> Array:
         """A copy of the weights behind the logits, with the learner as the first axis."""
 
+    @abc.abstractmethod
+    def set_policy_weights(self, weights: Array) -> None:
+        """The reverse."""
+
     def all_weights(self) -> Array:
-        """The same, followed by those behind the value."""
+        """A copy of those behind the logits, and then the value."""
         return self.state()["weights"][:, 0].copy()
 
     @abc.abstractmethod

@@ -29,6 +29,9 @@ class Escort(Parameters):
     def state(self) -> dict[str, Array]:
         return self.inner.state()
 
+    def set_policy_weights(self, weights: Array) -> None:
+        self.inner.set_policy_weights(weights)
+
     def policy_weights(self) -> Array:
         return self.inner.policy_weights()
 

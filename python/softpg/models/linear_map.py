@@ -54,6 +54,11 @@ class LinearMap(Parameters):
     def policy_weights(self) -> Array:
         return self.all_weights()[..., :-1].copy()
 
+    def set_policy_weights(self, weights: Array) -> None:
+        if self.traces is not None:
+            self.traces.settle(np.arange(len(self.array)), 1)
+        self.array[..., : self._outputs - 1] = weights
+
     def all_weights(self) -> Array:
         whole = self.array if self.traces is None else self.array + self.traces.pending()
         return whole[..., : self._outputs].copy()

@@ -140,6 +140,10 @@ class Networks(Parameters):
     def note_change(self) -> None:
         self._versions += len(self.array)
 
+    def set_policy_weights(self, weights: Array) -> None:
+        self.actor.fill(self.array[:, 0], weights)
+        self.note_change()
+
     def policy_weights(self) -> Array:
         return self.actor.flat(self.array[:, 0])
 

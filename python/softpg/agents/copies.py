@@ -1,0 +1,61 @@
+"""Many actors that share one policy."""
+
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from softpg._support import checks
+from softpg.agents.decisions import PopulationDecision, refuse_diverged
+from softpg.agents.keys import Owner
+
+
+class Shared(Owner, Protocol):
+    action_space: Any
+    _lock: Any
+
+    @property
+    def frozen(self) -> bool: ...
+
+
+class Copies:
+    """``n`` actors, each in an episode of its own. Arrays have the actor as their first axis."""
+
+    def __init__(self, agent: Shared, n: int) -> None:
+        if agent.learners is not None:
+            raise TypeError("copies share one learner, but this agent was made with learners=")
+        self.n = checks.whole("n", n, high=2**24)
+        self._agent = agent
+        with agent._lock:
+            self._decision = PopulationDecision(agent.new_rollout(self.n, True, keyed=True))
+
+    def act(
+        self,
+        observations: Any,
+        mask: ArrayLike | None = None,
+        *,
+        active: ArrayLike | None = None,
+        greedy: bool = False,
+    ) -> NDArray[np.int64]:
+        """Draws an action for each actor, or for those that are ``active``."""
+        with self._agent._lock:
+            actions = self._decision.act(observations, mask, active, checks.flag("greedy", greedy))
+        return actions + int(self._agent.action_space.start)
+
+    def observe(
+        self,
+        rewards: ArrayLike,
+        next_observations: Any,
+        terminated: ArrayLike = False,
+        truncated: ArrayLike = False,
+        *,
+        active: ArrayLike | None = None,
+        elapsed: ArrayLike = 1.0,
+        next_mask: ArrayLike | None = None,
+    ) -> None:
+        """Learns from the outcomes of those actors' latest actions, all in one update."""
+        agent, outcome = self._agent, (rewards, next_observations, terminated, truncated)
+        with agent._lock:
+            self._decision.observe(*outcome, active, elapsed, next_mask, agent.frozen, False, True)
+        if agent.population.weights.diverged[0]:
+            refuse_diverged()
