@@ -15,6 +15,7 @@ SUITES = {
     "chain": "sweeps",
     "tiles": "sweeps",
     "tables": "sweeps",
+    "ppo": "sweeps",
     "compiled": "own_tasks",
     "algorithms": "own_algorithms",
     "vector_envs": "vector_sweeps",

@@ -103,3 +103,22 @@ def tables() -> Iterator[Row]:
     for group, name in [("FrozenLake 8×8", "FrozenLake8x8"), ("Taxi", "Taxi")]:
         grid = FEW | {"estimator": GUARDED}
         yield compare(group, "", _table_peer(name), grid, 150, pg.ActorCritic, name, steps=60_000)
+
+
+def ppo() -> Iterator[Row]:
+    for states, actions, seeds, steps in [(50, 4, 64, 25_600), (10, 2, 500, 5120)]:
+        random = np.random.default_rng(0)
+        reached = random.integers(states, size=(states, actions, 3))
+        rewards = random.random((states, actions))
+        transitions = np.eye(states)[reached].mean(axis=2)
+        task = 100, reached, rewards
+        yield compare(
+            "PPO on a table",
+            f", {states} × {actions}",
+            {"Numba": lambda *run, task=task: numba_sweeps.ppo(*run, *task)},
+            {"lr": [0.5, 2.0], "critic_lr": [0.02, 0.1], "estimator": BOTH},
+            seeds,
+            pg.PPO,
+            pg.FiniteMDP(transitions, rewards, start=np.eye(states)[0], max_episode_steps=100),
+            steps=steps,
+        )

@@ -276,3 +276,81 @@ def mountain_car(**tiling):
 def acrobot(**tiling):
     high = np.array([1, 1, 1, 1, 4 * math.pi, 9 * math.pi])
     return tiled(arm_start, arm_move, -high, high, **tiling)
+
+
+ROLLOUT, EPOCHS, MINIBATCH = 256, 4, 64
+
+
+@inline
+def softmax_of_row(row, probs):
+    top, total = row[0], 0.0
+    for a in range(1, len(probs)):
+        top = max(top, row[a])
+    for a in range(len(probs)):
+        probs[a] = math.exp(row[a] - top)
+        total += probs[a]
+    for a in range(len(probs)):
+        probs[a] *= 1 / total
+
+
+@inline
+def clipped_epoch(rows, order, steps, centring, lr, critic_lr, pushes, probs):
+    """One shuffled pass. A minibatch's gradients are all taken before any is applied."""
+    states, actions, old, advantages, targets = steps
+    for i in range(ROLLOUT - 1, 0, -1):
+        j = int(np.random.random() * (i + 1))
+        order[i], order[j] = order[j], order[i]
+    for first in range(0, ROLLOUT, MINIBATCH):
+        for i in range(MINIBATCH):
+            t = order[first + i]
+            softmax_of_row(rows[states[t]], probs)
+            ratio = probs[actions[t]] / old[t]
+            free = ((advantages[t] > 0) & (ratio <= 1.2)) | ((advantages[t] <= 0) & (ratio >= 0.8))
+            push = free * ratio * advantages[t] * (lr / MINIBATCH)
+            for a in range(len(probs)):
+                pushes[i, a] = push * ((a == actions[t]) - centring * probs[a])
+        for i in range(MINIBATCH):
+            t = order[first + i]
+            for a in range(len(probs)):
+                rows[states[t], a] += pushes[i, a]
+            rows[states[t], -1] += critic_lr * (targets[t] - rows[states[t], -1])
+
+
+@sweep
+def ppo(settings, steps, limit, reached, rewards):
+    """PPO's defaults with reg or alt. From state 0, a step goes to any of reached[state, action]."""
+    sums = np.zeros((len(settings), BINS))
+    count, choices, outcomes = reached.shape
+    for n in numba.prange(len(settings)):
+        lr, critic_lr, centring = settings[n, 0], settings[n, 1], 1 - settings[n, 2]
+        rows, probs = np.zeros((count, choices + 1)), np.empty(choices)
+        states, actions = np.empty(ROLLOUT, np.int64), np.empty(ROLLOUT, np.int64)
+        old, advantages, targets = np.empty(ROLLOUT), np.empty(ROLLOUT), np.empty(ROLLOUT)
+        order, decays, pushes = (
+            np.arange(ROLLOUT),
+            np.empty(ROLLOUT),
+            np.empty((MINIBATCH, choices)),
+        )
+        age, state = 0, 0
+        for first in range(0, steps, ROLLOUT):
+            for t in range(ROLLOUT):
+                action, inverse = pick(rows[state], probs)
+                reward = rewards[state, action]
+                later = reached[state, action, int(np.random.random() * outcomes)]
+                states[t], actions[t], old[t] = state, action, probs[action] * inverse
+                targets[t] = rows[state, choices]
+                advantages[t] = reward + 0.99 * rows[later, choices] - targets[t]
+                age = 0 if age + 1 == limit else age + 1
+                state, decays[t] = later * (age > 0), 0.99 * 0.95 * (age > 0)
+                sums[n, int((first + t) * (BINS / steps))] += reward
+            ahead = total = 0.0
+            for t in range(ROLLOUT - 1, -1, -1):
+                ahead = advantages[t] = advantages[t] + decays[t] * ahead
+                targets[t] += ahead
+                total += ahead
+            for t in range(ROLLOUT):
+                advantages[t] -= centring * total / ROLLOUT
+            for _ in range(EPOCHS):
+                kept = states, actions, old, advantages, targets
+                clipped_epoch(rows, order, kept, centring, lr, critic_lr, pushes, probs)
+    return sums
