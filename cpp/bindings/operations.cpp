@@ -32,6 +32,10 @@ Convert convert(const Buffers& in, const Batch& batch) {
   return {batch, {}, in.rows<const std::int32_t>("integers", out.count), out, {}};
 }
 
+Unpack unpack(const Buffers& in, const Batch& batch) {
+  return {batch, in.row<const double>("numbers"), in.rows<bool>("flags")};
+}
+
 Take take(const Buffers& in, const Batch& batch) {
   const bool reals = in.has("reals");
   const Size length = in.length(reals ? "reals" : "integers", 1);
@@ -163,6 +167,7 @@ void register_operations(py::module_& module) {
   define_kernel(module, "elementwise", elementwise);
   define_kernel(module, "reduce", reduce);
   define_kernel(module, "convert", convert);
+  define_kernel(module, "unpack", unpack);
   define_kernel(module, "take", take);
   define_kernel(module, "draw", draw);
   define_kernel(module, "look", look);

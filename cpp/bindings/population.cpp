@@ -41,7 +41,9 @@ Locate locate(const Buffers& in, const Batch& batch) {
 
 Gather gather(const Buffers& in, const Batch& batch) {
   const auto outputs = in.rows<double>("outputs");
-  return {batch, linear_map(in, batch, outputs.count), outputs};
+  const Size first = in.has("first") ? in.value<int32_t>("first") : 0;
+  if (first < 0 || (first > 0 && outputs.count != 1)) refuse("first must pick one output");
+  return {batch, linear_map(in, batch, first + outputs.count), outputs, first};
 }
 
 Scatter scatter(const Buffers& in, const Batch& batch) {

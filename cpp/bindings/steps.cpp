@@ -1,6 +1,7 @@
 #include "steps.hpp"
 
 #include <tuple>
+#include <vector>
 
 namespace softpg::python {
 namespace {
@@ -26,37 +27,48 @@ PyObject* call(PyObject* capsule, PyObject* const* /*arguments*/, Py_ssize_t /*c
 // CPython's interpreter has a shortcut for METH_FASTCALL, but none for METH_NOARGS.
 PyCFunction entry() { return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call)); }
 
-class Pair : public Step {
+/// Steps in one flat list, however they were joined.
+class Sequence final : public Step {
  public:
-  Pair(const py::object& first, const py::object& second)
-      : first_(step_behind(first)),
-        second_(step_behind(second)),
-        owners_(py::make_tuple(first, second)) {}
-
-  Size operator()() override {
-    (*first_)();
-    return (*second_)();
+  Sequence(const py::object& first, const py::object& second)
+      : owners_(py::make_tuple(first, second)) {
+    for (Step* step : {step_behind(first), step_behind(second)}) {
+      if (const auto* inner = dynamic_cast<Sequence*>(step)) {
+        steps_.insert(steps_.end(), inner->steps_.begin(), inner->steps_.end());
+      } else {
+        steps_.push_back(step);
+      }
+    }
   }
 
- protected:
-  Step* first_;
-  Step* second_;
+  Size operator()() override {
+    Size result = 0;
+    for (Step* step : steps_) result = (*step)();
+    return result;
+  }
 
  private:
+  std::vector<Step*> steps_;
   py::tuple owners_;
 };
 
-class Repetition final : public Pair {
+class Repetition final : public Step {
  public:
-  using Pair::Pair;
+  Repetition(const py::object& next, const py::object& body)
+      : next_(step_behind(next)), body_(step_behind(body)), owners_(py::make_tuple(next, body)) {}
 
   Size operator()() override {
-    for (Size turn = 1; (*first_)() > 0; ++turn) {
-      (*second_)();
+    for (Size turn = 1; (*next_)() > 0; ++turn) {
+      (*body_)();
       if (turn % 8 == 0 && PyErr_CheckSignals() != 0) throw py::error_already_set();
     }
     return 0;
   }
+
+ private:
+  Step* next_;
+  Step* body_;
+  py::tuple owners_;
 };
 
 template <class Both>
@@ -81,7 +93,7 @@ py::object as_function(std::unique_ptr<Step> step) {
 }
 
 py::object joined(const py::object& first, const py::object& second) {
-  return both<Pair>(first, second);
+  return both<Sequence>(first, second);
 }
 
 py::object repeated(const py::object& next, const py::object& body) {

@@ -25,7 +25,8 @@ class BoundJob final : public Step {
 
   Size operator()() override {
     Size& samples = batch().samples;
-    samples = std::clamp<Size>(*used_, 0, samples_);
+    // A kernel copies its job with wide loads, which would stall on a fresh store.
+    if (const Size used = std::clamp<Size>(*used_, 0, samples_); used != samples) samples = used;
     return run_released(job_, samples);
   }
 

@@ -53,11 +53,12 @@ struct LinearMap {
   double scale = 1;               ///< Multiplies every feature.
 };
 
-/// outputs = features * weights.
+/// outputs = features * weights. A single output may be any column, `first`.
 struct Gather {
   Batch batch;
   LinearMap map;
   Rows<double> outputs;
+  Size first = 0;
 };
 
 /// weights += features^T * (rate * directions), for the logits and for the value after them.

@@ -133,6 +133,17 @@ Size elementwise(const Elementwise& job) {
   return 0;
 }
 
+[[gnu::flatten]] Size unpack(const Unpack& given) {
+  using Words = Vector<std::int64_t>;
+  const Unpack job = given;
+  each_vector<double>(0, job.batch.samples, [&](auto lanes) {
+    Words bits = whole(lanes.load(job.numbers));
+    for (Size row = 0; row < job.flags.count; ++row, bits = bits >> 1)
+      lanes.store(job.flags[row], xsimd::batch_bool_cast<double>((bits & Words(1)) != Words(0)));
+  });
+  return 0;
+}
+
 template <class T>
 void take_rows(Size samples, const std::int32_t* __restrict index, Rows<const T> source,
                Rows<T> out) {
@@ -167,6 +178,7 @@ namespace softpg {
 SOFTPG_KERNEL(Elementwise, elementwise)
 SOFTPG_KERNEL(Reduce, reduce)
 SOFTPG_KERNEL(Convert, convert)
+SOFTPG_KERNEL(Unpack, unpack)
 SOFTPG_KERNEL(Take, take)
 SOFTPG_KERNEL(Draw, draw_uniform)
 }  // namespace softpg

@@ -1,20 +1,18 @@
 // The loops over weights, which policies and critics share. A feature's logits and value lie
 // side by side, so one cache line serves both, and are moved four at a time.
 #include "population/batch.hpp"
+#include "population/table_map.hpp"
 #include "simd/transpose.hpp"
 
 namespace softpg::SOFTPG_TARGET {
 
-using Quad [[gnu::vector_size(32), gnu::aligned(8), gnu::may_alias]] = double;
-
-/// A linear map, with what the compiler may know of it: its `width` and how many features are
-/// `active` are each a number or a constant.
-template <bool valued, class Width, class Active>
+/// A linear map, with what the compiler may know of it: its `width` is a number or a constant.
+template <bool valued, class Width>
 struct Shaped {
   Batch batch;
   LinearMap map;
   Width width;
-  Active active;
+  Size active;
 
   double* first_weight(Size sample, Size column) const {
     return map.weights + learner_of(batch, sample) * map.num_features * width + column;
@@ -28,16 +26,13 @@ struct Shaped {
   double value(Size sample, Size feature) const { return valued ? map.values[feature][sample] : 1; }
 };
 
-/// Calls body(shaped map). Tables have one active feature, and up to three actions fit one quad.
+/// Calls body(shaped map). Up to three actions fit one quad.
 template <class Body>
 Size with_shape(const Batch& batch, const LinearMap& map, Body body) {
-  check_rows(batch, map.rows, map.num_features);
   if (map.values.data != nullptr)
-    return body(Shaped<true, Size, Size>{batch, map, map.width, map.rows.count});
+    return body(Shaped<true, Size>{batch, map, map.width, map.rows.count});
   return with_count<4, 8>(map.width, [&]<class Width>(Width columns) {
-    return with_count<1>(map.rows.count, [&]<class Active>(Active active) {
-      return body(Shaped<false, Width, Active>{batch, map, columns, active});
-    });
+    return body(Shaped<false, Width>{batch, map, columns, map.rows.count});
   });
 }
 
@@ -63,9 +58,9 @@ void sum_quads(const Map& shaped, Size sample, Size column, Quad* sums) {
 }
 
 template <class Map>
-[[gnu::flatten]] void gather_chunk(const Map shaped, const Rows<double> outputs, Size begin,
-                                   Size end) {
-  for (Size column = 0; column < shaped.width && column < outputs.count; column += 4) {
+[[gnu::flatten]] void gather_chunk(const Map shaped, const Rows<double> outputs, Size first,
+                                   Size begin, Size end) {
+  for (Size column = first / 4 * 4; column < first + outputs.count; column += 4) {
     alignas(64) Quad sums[chunk_samples];
     each_active_between(shaped.batch.active, begin, end, [&]<class L>(L lanes, Live /*live*/) {
       Quad* own = sums + (lanes.start - begin);
@@ -79,19 +74,42 @@ template <class Map>
       Doubles values[4];
       load_columns(reinterpret_cast<const double*>(sums + (lanes.start - begin)), values);
       unrolled<4>([&](auto i) {
-        if (column + i < outputs.count)
-          lanes.store(outputs[column + i], values[i] * shaped.map.scale);
+        if (const Size row = column + i - first; row >= 0 && row < outputs.count)
+          lanes.store(outputs[row], values[i] * shaped.map.scale);
       });
       return 0;
     });
   }
 }
 
+Size gather_table(const Gather& job, auto outputs) {
+  return each_active(job.batch, job.map.width / 4, [job, outputs](auto lanes, Live /*live*/) {
+    const TableRows rows(job.batch, job.map, lanes);
+    for (Size column = 0; column < outputs; column += 4) {
+      if (column + 1 == outputs) {
+        lanes.store(job.outputs[column], rows.load(job.first + column));
+        break;
+      }
+      Doubles values[4];
+      rows.load(column, values);
+      unrolled<4>([&](auto i) {
+        if (column + i < outputs) lanes.store(job.outputs[column + i], values[i]);
+      });
+    }
+    return 0;
+  });
+}
+
 Size gather(const Gather& job) {
+  check_rows(job.batch, job.map.rows, job.map.num_features);
+  if (is_table(job.map)) {
+    return with_count<1, 2, 3, 4, 5>(job.outputs.count,
+                                     [&](auto outputs) { return gather_table(job, outputs); });
+  }
   return with_shape(job.batch, job.map, [&](const auto& shaped) {
     return each_chunk(job.batch.samples, shaped.active * shaped.width / 4,
                       [&](Size begin, Size end) {
-                        gather_chunk(shaped, job.outputs, begin, end);
+                        gather_chunk(shaped, job.outputs, job.first, begin, end);
                         return 0;
                       });
   });
@@ -120,6 +138,14 @@ struct Steps {
     for (Size output = 0; output < logits; ++output) flaws = flaws | flaw((*this)[output]);
     return flaws == Doubles(0);
   }
+
+  /// Marks the learners whose steps are not finite, and returns their lanes.
+  Live mark_broken(Live live) const {
+    const Live broken = live & ~are_finite();
+    each_set(broken,
+             [&](Size lane) { job.diverged[learner_of(job.batch, lanes.start + lane)] = true; });
+    return broken;
+  }
 };
 
 /// Lays out one quad of each sample's step, or zeros if it may not move. Marks those that diverge.
@@ -129,9 +155,7 @@ struct Steps {
   return each_active_between(job.batch.active, begin, end, [&]<class L>(L lanes, Live live) {
     const Steps<L> steps{job, lanes, logits};
     live = live & ~per_learner(job.batch, lanes, job.diverged);
-    const Live broken = column == 0 ? live & ~steps.are_finite() : Live(false);
-    each_set(broken,
-             [&](Size lane) { job.diverged[learner_of(job.batch, lanes.start + lane)] = true; });
+    const Live broken = column == 0 ? steps.mark_broken(live) : Live(false);
     Doubles values[4];
     unrolled<4>([&](auto i) { values[i] = zero_unless(live & ~broken, steps[column + i]); });
     store_columns(reinterpret_cast<double*>(quads + (lanes.start - begin)), values);
@@ -166,12 +190,37 @@ template <class Map>
   });
 }
 
+inline Size columns_moved(const Scatter& job, Size logits) {
+  return logits + Size{job.value_directions != nullptr};
+}
+
+Size scatter_table(const Scatter& job, auto logits) {
+  const Size cost = job.batch.learner_index ? 0 : job.map.width / 4;
+  return each_active(job.batch, cost, [job, logits]<class L>(L lanes, Live live) {
+    const Steps<L> steps{job, lanes, logits};
+    const TableRows rows(job.batch, job.map, lanes);
+    live = live & ~per_learner(job.batch, lanes, job.diverged);
+    const Live broken = steps.mark_broken(live);
+    for (Size column = 0; column <= logits && column < columns_moved(job, logits); column += 4) {
+      Doubles values[4];
+      unrolled<4>([&](auto i) { values[i] = zero_unless(live & ~broken, steps[column + i]); });
+      rows.add(column, values);
+    }
+    return Size{xsimd::any(broken)};
+  });
+}
+
 Size scatter(const Scatter& job) {
+  check_rows(job.batch, job.map.rows, job.map.num_features);
+  if (is_table(job.map)) {
+    return with_count<2, 3, 4>(job.directions.count,
+                               [&](auto logits) { return scatter_table(job, logits); });
+  }
   return with_shape(job.batch, job.map, [&](const auto& shaped) {
     const Size cost = job.batch.learner_index ? 0 : shaped.active * shaped.width / 4;
     return each_chunk(job.batch.samples, cost, [&](Size begin, Size end) {
       Size broken = 0;
-      for (Size column = 0; column <= job.directions.count; column += 4) {
+      for (Size column = 0; column < columns_moved(job, job.directions.count); column += 4) {
         alignas(64) Quad quads[chunk_samples];
         broken |= with_count<2, 3, 4>(job.directions.count, [&](auto logits) {
           return prepare_quads(job, logits, begin, end, column, quads);
@@ -183,32 +232,49 @@ Size scatter(const Scatter& job) {
   });
 }
 
-template <class Map>
-Size regress_in_turn(const Regress job, const Map shaped) {
+/// Calls move(sample, learner), which returns whether its step was finite, and so was taken.
+template <class Move>
+Size regress_in_turn(const Batch batch, bool* diverged, Move move) {
   Size broken = 0;
-  for (Size sample = 0; sample < job.batch.samples; ++sample) {
-    const Size learner = learner_of(job.batch, sample);
-    if (!is_active(job.batch, sample) || job.diverged[learner]) continue;
-    double* first = shaped.first_weight(sample, job.output);
-    double sum = 0;
-    for (Size k = 0; k < shaped.active; ++k)
-      sum += *shaped.weight(first, sample, k) * shaped.value(sample, k);
-    const double rate = job.rates[learner] * job.map.scale * (job.shares ? job.shares[sample] : 1);
-    const double step = (job.targets[sample] - sum * job.map.scale) * rate;
-    if (!__builtin_isfinite(step)) {
-      job.diverged[learner] = true;
-      broken = 1;
+  for (Size sample = 0; sample < batch.samples; ++sample) {
+    const Size learner = learner_of(batch, sample);
+    if (!is_active(batch, sample) || diverged[learner] || move(sample, learner)) [[likely]]
       continue;
-    }
-    for (Size k = 0; k < shaped.active; ++k)
-      *shaped.weight(first, sample, k) += step * shaped.value(sample, k);
+    diverged[learner] = true;
+    broken = 1;
   }
   return broken;
 }
 
+inline Size regress_table(const Regress& job) {
+  return regress_in_turn(job.batch, job.diverged, [job](Size sample, Size learner) {
+    const Size row = learner * job.map.num_features + job.map.rows[0][sample];
+    double& value = job.map.weights[row * job.map.width + job.output];
+    const double step = (job.targets[sample] - value) * job.rates[learner];
+    if (!__builtin_isfinite(step)) return false;
+    value += step;
+    return true;
+  });
+}
+
 Size regress(const Regress& job) {
-  return with_shape(job.batch, job.map,
-                    [&](const auto& shaped) { return regress_in_turn(job, shaped); });
+  check_rows(job.batch, job.map.rows, job.map.num_features);
+  if (is_table(job.map) && job.shares == nullptr) return regress_table(job);
+  return with_shape(job.batch, job.map, [&](const auto& shaped) {
+    return regress_in_turn(job.batch, job.diverged, [job, shaped](Size sample, Size learner) {
+      double* first = shaped.first_weight(sample, job.output);
+      double sum = 0;
+      for (Size k = 0; k < shaped.active; ++k)
+        sum += *shaped.weight(first, sample, k) * shaped.value(sample, k);
+      const double rate =
+          job.rates[learner] * job.map.scale * (job.shares ? job.shares[sample] : 1);
+      const double step = (job.targets[sample] - sum * job.map.scale) * rate;
+      if (!__builtin_isfinite(step)) return false;
+      for (Size k = 0; k < shaped.active; ++k)
+        *shaped.weight(first, sample, k) += step * shaped.value(sample, k);
+      return true;
+    });
+  });
 }
 
 }  // namespace softpg::SOFTPG_TARGET

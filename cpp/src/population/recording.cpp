@@ -97,6 +97,8 @@ struct Step {
         active(live),
         counted(live & ~per_learner(batch, at, given.diverged)) {}
   Live spends() const { return progress.count_episodes ? ended : counted; }
+  /// Where episodes are counted, they end too often for a branch on that to be predicted.
+  bool may_end() const { return progress.count_episodes || xsimd::any(ended); }
   void note_ends() const {
     const Doubles kept =
         xsimd::max(fma(length, Doubles(-progress.fading), Doubles(1)), Doubles(0.95));
@@ -104,7 +106,7 @@ struct Step {
     lanes.store(progress.longest, select(ended, xsimd::max(length, longest * kept), longest));
   }
   Size finish(Live finished) const {
-    if (xsimd::any(ended)) note_ends();
+    if (may_end()) note_ends();
     const Doubles open = zero_unless(~ended, length);
     lanes.store(progress.lengths, open);
     const Live running = counted & ~finished & (open < Doubles(progress.most_steps));
@@ -121,7 +123,7 @@ Size record(const Record& job) {
     total.add(Record::reward, step.counted, step.reward);
     const Live swollen = total.add_entropy(step.counted) > Doubles(1e280);
     const Doubles episode_return = total.add(Record::episode_return, step.counted, step.reward);
-    if (xsimd::any(step.ended)) total.end_episodes(step.ended, episode_return);
+    if (step.may_end()) total.end_episodes(step.ended, episode_return);
     const Doubles spent = total.add(Record::spent, step.spends(), Doubles(1));
     const Live closing = step.counted & (spent >= total[Record::edge]);
     if (xsimd::any(closing | swollen)) total.settle_entropy(closing | swollen);

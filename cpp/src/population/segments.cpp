@@ -2,6 +2,7 @@
 // not depend on where in the batch they fall.
 #include "population/batch.hpp"
 #include "simd/random.hpp"
+#include "simd/sort.hpp"
 #include "softpg/operations.hpp"
 
 namespace softpg::SOFTPG_TARGET {
@@ -62,30 +63,31 @@ Size segments(const Segments& job) {
   return 0;
 }
 
-/// Sorts `first`, `first` + 1, ... by a uniform key each. With two buckets per key, few share one.
-inline void shuffle_segment(std::uint64_t& stream, Size first, Size count, std::int32_t* order) {
-  const int bits = std::bit_width(static_cast<std::uint64_t>(count));
-  const Size buckets = Size{1} << bits;
+/// Sorts `first`, `first` + 1, ... by a uniform key each. What is sorted is a number of type T with
+/// the key's leading bits and then its place. The rare ties are settled by the whole keys.
+template <class T>
+void shuffle_segment(std::uint64_t& stream, Size first, Size count, std::int32_t* order) {
+  constexpr int bits = 8 * sizeof(T) - 3;  // Under a leading 001, any bits make a normal number.
+  const auto room = std::bit_ceil(static_cast<Bits<T>>(larger(count, width<T>)));
   const Scratch<std::uint64_t> keys(count);
-  const Scratch<std::uint64_t> sorted(count);
-  const Scratch<std::int32_t> places(buckets + 1);
-  std::memset(places.data(), 0, sizeof(std::int32_t) * (buckets + 1));
+  const Scratch<T> numbers(room);
   std::uint64_t word = stream;
-  for (Size i = 0; i < count; ++i) keys[i] = split_mix(word);
-  stream = word;
-  const auto bucket = [&](Size i) { return static_cast<Size>(keys[i] >> (52 - bits)); };
-  for (Size i = 0; i < count; ++i) ++places[bucket(i) + 1];
-  for (Size i = 0; i < buckets; ++i) places[i + 1] += places[i];
   for (Size i = 0; i < count; ++i) {
-    const Size place = places[bucket(i)]++;
-    sorted[place] = keys[i];
-    order[place] = static_cast<std::int32_t>(first + i);
+    keys[i] = split_mix(word);
+    const auto leading = static_cast<Bits<T>>(keys[i] << 12 >> (64 - bits));
+    numbers[i] = std::bit_cast<T>(Bits<T>{1} << bits | (leading & -room) | static_cast<Bits<T>>(i));
   }
-  for (Size i = 1; i < count; ++i) {
-    for (Size j = i; j > 0 && sorted[j] < sorted[j - 1]; --j) {
-      sorted[j] = std::exchange(sorted[j - 1], sorted[j]);
+  stream = word;
+  for (Size i = count; i < Size(room); ++i) numbers[i] = infinity<T>;
+  sort(numbers.data(), room);
+  const auto sorted = [&](Size i) { return std::bit_cast<Bits<T>>(numbers[i]); };
+  Bits<T> ties = 0;
+  for (Size i = 0; i < count; ++i)
+    order[i] = static_cast<std::int32_t>(first) + static_cast<std::int32_t>(sorted(i) & (room - 1));
+  for (Size i = 1; i < count; ++i) ties += Bits<T>{(sorted(i) ^ sorted(i - 1)) < room};
+  for (Size i = 1; ties > 0 && i < count; ++i) {
+    for (Size j = i; j > 0 && keys[order[j] - first] < keys[order[j - 1] - first]; --j)
       order[j] = std::exchange(order[j - 1], order[j]);
-    }
   }
 }
 
@@ -96,14 +98,15 @@ Size minibatch(const Minibatch& job) {
   Size longest = 0;
   each_segment(job.batch.learner_index, job.batch.samples, [&](Size begin, Size end) {
     const std::int32_t learner = job.batch.learner_index[begin];
-    if (part == 0) shuffle_segment(job.words[learner], begin, end - begin, job.order + begin);
+    const auto mix = end - begin <= 4096 ? shuffle_segment<float> : shuffle_segment<double>;
+    if (part == 0) mix(job.words[learner], begin, end - begin, job.order + begin);
     const Size each = (end - begin) / job.parts;
     const Size extra = (end - begin) % job.parts;
     const Size first = begin + part * each + smaller(part, extra);
-    for (Size i = first; i < first + each + Size{part < extra}; ++i, ++size) {
-      job.sample_index[size] = job.order[i];
-      job.learner_index[size] = learner;
-    }
+    const Size count = each + Size{part < extra};
+    std::memcpy(job.sample_index + size, job.order + first, count * sizeof *job.order);
+    for (Size i = 0; i < count; ++i) job.learner_index[size + i] = learner;
+    size += count;
     longest = larger(longest, end - begin);
   });
   const bool is_last = part + 1 >= smaller(job.parts, longest);

@@ -84,11 +84,17 @@ struct Lanes {
 
   V load(const T* line) const {
     if constexpr (full) return V::load_unaligned(line + start);
+#ifdef __AVX512F__
+    if constexpr (std::is_same_v<T, double>) {
+      if (is_single()) return _mm512_zextpd128_pd512(_mm_load_sd(line + start));
+    }
+#endif
     return leftovers::load(line + start, used);
   }
 
   void store(T* line, V x) const {
     if constexpr (full) return x.store_unaligned(line + start);
+    if (is_single()) return void(std::memcpy(line + start, &x, sizeof(T)));
     leftovers::store(line + start, x, used);
   }
 
@@ -99,8 +105,10 @@ struct Lanes {
       store(line, (x & changed) | (load(line) & ~changed));
 #ifdef __AVX512F__
     } else if constexpr (std::is_same_v<Stored, double>) {
+      if (is_single()) return store(line, select(changed, x, load(line)));
       _mm512_mask_storeu_pd(line + start, changed & in_use(), x);
     } else if constexpr (std::is_same_v<Stored, std::int32_t>) {
+      if (is_single()) return store(line, select(changed, x, load(line)));
       _mm256_mask_storeu_epi32(line + start, changed & in_use(), _mm512_cvttpd_epi32(x));
 #endif
     } else {
@@ -110,7 +118,9 @@ struct Lanes {
 
   Flags<T> load(const bool* line) const {
 #if defined(__AVX512F__)
-    const __m128i bytes = _mm_maskz_loadu_epi8(used_bits(), line + start);
+    if (is_single()) return Flags<T>::from_mask(line[start]);
+    const __m128i bytes = full && width<T> == 8 ? _mm_loadu_si64(line + start)
+                                                : _mm_maskz_loadu_epi8(used_bits(), line + start);
     return Flags<T>::from_mask(_mm_test_epi8_mask(bytes, bytes));
 #else
     return convert(reinterpret_cast<const unsigned char*>(line)) != V(0);
@@ -124,6 +134,7 @@ struct Lanes {
 
   void store(bool* line, Flags<T> flags) const {
 #if defined(__AVX512F__)
+    if (is_single()) return void(line[start] = (flags.mask() & 1) != 0);
     const __m128i bytes = _mm_maskz_set1_epi8(static_cast<__mmask16>(flags.mask()), 1);
     if constexpr (full) return void(std::memcpy(line + start, &bytes, width<T>));
     _mm_mask_storeu_epi8(line + start, used_bits(), bytes);
@@ -141,6 +152,8 @@ struct Lanes {
   V convert(const Other* line) const {
 #if defined(__AVX512F__)
     if constexpr (std::is_same_v<Other, std::int32_t> && sizeof(T) == 8) {
+      if constexpr (full) return _mm512_cvtepi32_pd(_mm256_loadu_epi32(line + start));
+      if (is_single()) return _mm512_zextpd128_pd512(_mm_set_sd(line[start]));
       return _mm512_cvtepi32_pd(_mm256_maskz_loadu_epi32(used_bits(), line + start));
     }
 #elif defined(__AVX2__)
@@ -166,7 +179,10 @@ struct Lanes {
   void store(Integer* line, V x) const {
 #if defined(__AVX512F__)
     if constexpr (sizeof(Integer) == 4 && sizeof(T) == 8) {
-      return _mm256_mask_storeu_epi32(line + start, used_bits(), _mm512_cvttpd_epi32(x));
+      const __m256i words = _mm512_cvttpd_epi32(x);
+      if constexpr (full) return _mm256_storeu_epi32(line + start, words);
+      if (is_single()) return void(line[start] = _mm256_cvtsi256_si32(words));
+      return _mm256_mask_storeu_epi32(line + start, used_bits(), words);
     }
 #elif defined(__AVX2__)
     if constexpr (sizeof(Integer) == 4 && sizeof(T) == 8 && full) {
@@ -228,6 +244,16 @@ struct Lanes {
   }
 
  private:
+  /// A load waits long for a masked store. A single learner's step is one chain of such pairs, so
+  /// its numbers move as scalars.
+  bool is_single() const {
+#ifdef __AVX512F__
+    return !full && std::is_same_v<T, double> && used == 1;
+#else
+    return false;
+#endif
+  }
+
   auto used_bits() const {
     using Mask = std::conditional_t<sizeof(T) == 4, std::uint16_t, std::uint8_t>;
     return static_cast<Mask>((1U << count()) - 1);

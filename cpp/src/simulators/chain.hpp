@@ -7,6 +7,7 @@ namespace softpg::SOFTPG_TARGET {
 template <>
 struct Dynamics<Chain> : FullyObserved<1> {
   static constexpr bool is_random = true;
+  static constexpr bool has_fixed_start = true;
   static Size actions(const Chain& /*task*/) { return 2; }
 
   static void reset(const Chain& task, Doubles* state, Random& /*random*/,

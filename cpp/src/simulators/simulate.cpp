@@ -29,7 +29,8 @@ class Stepper {
     Rules::observe(state_, observation_);
     for (Size i = 0; i < Rules::observation_size; ++i)
       lanes_.store(worlds_.next_observations[i], observation_[i]);
-    if ((events & some_ended) != 0) {
+    // Restarting from a fixed state costs less than a branch that cannot be predicted.
+    if (requires { Rules::has_fixed_start; } || (events & some_ended) != 0) {
       save_mask(worlds_.final_mask, truncated);
       restart(truncated | (live_ & result.terminated));
     }

@@ -11,6 +11,9 @@ from softpg._engine import buffers
 from softpg._engine.buffers import Array, Kernel
 from softpg._engine.graph import Binding, Frame, Graph, Node
 
+MOST_FLAGS = 50
+"""As many as the bits of one number can hold."""
+
 
 def _operator(name: str, reflected: bool = False) -> Callable[["Value", Any], "Value"]:
     return lambda a, b: apply(name, b, a) if reflected else apply(name, a, b)
@@ -234,7 +237,18 @@ def _reduce(name: str, vector: Value, chosen: Value | None = None) -> Value:
         return _core.reduce(batch=binding.batch, operation=operation, rows=rows, out=out, **picks)
 
     nodes = [as_value(vector.graph, x).node for x in (vector, chosen) if x is not None]
+    if all(sources := [outside_loop(node) for node in nodes]):
+        nodes = list(filter(None, sources))  # The loop then fetches one number, not the vector.
     return Value(vector.graph, _frame_for(vector.graph, nodes).add(f"reduce {name}", nodes, bind))
+
+
+def outside_loop(node: Node) -> Node | None:
+    """If a loop only passes these numbers on from the frame around it: them, in that frame."""
+    if node.name == "inherit":
+        return node.inputs[0]
+    if node.name == "convert" and node.inputs[0] and (source := outside_loop(node.inputs[0])):
+        return source.frame and as_reals(source.frame, source)
+    return None
 
 
 def as_reals(frame: Frame, node: Node, label: str = "") -> Node:
@@ -245,6 +259,16 @@ def as_reals(frame: Frame, node: Node, label: str = "") -> Node:
         return _core.convert(batch=binding.batch, out=np.atleast_2d(out), **given)
 
     return frame.add("convert", [node], bind, size=node.size, label=label)
+
+
+def as_flags(frame: Frame, truths: Value) -> Node:
+    """A vector of truths from around a loop, which reaches it as the bits of one number."""
+
+    def bind(binding: Binding, out: Array, numbers: Array) -> Kernel:
+        return _core.unpack(batch=binding.batch, numbers=numbers, flags=out)
+
+    packed = truths @ 2.0 ** np.arange(len(truths))
+    return frame.add("unpack", [packed.node], bind, size=len(truths), dtype=bool)
 
 
 def where(condition: Any, a: Any, b: Any) -> Value:

@@ -184,7 +184,7 @@ class SingleDecision(PendingDecision):
         self._discount[0] = self._gamma[0] if elapsed == 1.0 else self._gamma[0] ** elapsed
         if stale:
             self.rollout.resume()
-        self.rollout.learn(EVENTS[terminated][truncated])
+        self.rollout.learn[EVENTS[terminated][truncated]]()
         self._waiting[0] = IDLE
         if self._diverged[0]:
             _refuse_diverged()
@@ -275,7 +275,7 @@ class PopulationDecision(PendingDecision):
         self.rollout.abandon(active & ~learning)
         if stale:
             self.rollout.resume()
-        self.rollout.learn(events_in(terminated & learning, truncated & learning))
+        self.rollout.learn[events_in(terminated & learning, truncated & learning)]()
         self.waiting[active] = IDLE
 
     def _discounts(self, elapsed: Array) -> Array:

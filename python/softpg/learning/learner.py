@@ -6,9 +6,19 @@ from typing import Any
 import numpy as np
 
 from softpg import _core
+from softpg._engine import buffers
 from softpg._engine.buffers import Array, Kernel
 from softpg._engine.graph import Binding, Graph, Node
-from softpg._engine.values import Value, apply, as_value, node_of, where
+from softpg._engine.values import (
+    MOST_FLAGS,
+    Value,
+    apply,
+    as_flags,
+    as_value,
+    node_of,
+    outside_loop,
+    where,
+)
 from softpg._support import checks
 from softpg.estimators import NAMES
 from softpg.learning import gradients, loops
@@ -38,14 +48,21 @@ class Learner(WeightsHandle):
     def softmax(self, logits: Any, legal: Any = None) -> Value:
         """The softmax of a number per action, with probability 0 where ``legal`` is false."""
         logits = as_value(self._graph, logits) if legal is None else where(legal, logits, -np.inf)
+        return self._softmax(logits, None)
 
-        def bind(binding: Binding, out: Array, logits: Array) -> Kernel:
-            entropy, excess = np.empty((2, out.shape[1]))
+    def _softmax(self, logits: Value, mask: Node | None) -> Value:
+        def bind(binding: Binding, out: Array, logits: Array, mask: Array | None) -> Kernel:
+            entropy, excess = buffers.unfilled_rows(2, out.shape[1])
             return _core.choose(
-                batch=binding.batch, logits=logits, probs=out, entropy=entropy, excess=excess
+                batch=binding.batch,
+                logits=logits,
+                mask=mask,
+                probs=out,
+                entropy=entropy,
+                excess=excess,
             )
 
-        inputs = [node_of(self._graph, logits, self.num_actions, "logits")]
+        inputs = [node_of(self._graph, logits, self.num_actions, "logits"), mask]
         node = self._graph.current.add("softmax", inputs, bind, size=self.num_actions)
         return Value(self._graph, node)
 
@@ -62,8 +79,12 @@ class Learner(WeightsHandle):
         """The same decisions, with the ``logits``, ``probs`` and ``value`` of the weights now."""
         check_innermost(step)
         logits = self.logits(step.observation)
-        own = self._policy is not None
-        probs = self.probs(step.observation) if own else self.softmax(logits, step.probs > 0)
+        if self._policy is not None:
+            probs = self.probs(step.observation)
+        elif (old := outside_loop(step.probs.node)) and self.num_actions <= MOST_FLAGS:
+            probs = self._softmax(logits, as_flags(step._frame, Value(self._graph, old) > 0))
+        else:
+            probs = self.softmax(logits, step.probs > 0)
         now = {"logits": logits, "probs": probs, "value": self._read(step.observation, 1)}
         own_fields = {name: x.node for name, x in now.items()} | dict.fromkeys(DELAY_FIELDS)
         return Step(

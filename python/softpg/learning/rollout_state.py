@@ -1,7 +1,7 @@
 """A batch of ongoing episodes: their buffers, and an algorithm's steps bound to those."""
 
+import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,6 @@ class RolloutState:
     """One episode per learner or, for a single learner, ``num_envs`` of them.
 
     A step is: fill ``transition.observations``, ``decide``, fill in what happened, ``learn``.
-    Those two are closures, as a local is quicker to call than an attribute.
     """
 
     most_episode_steps: float = math.inf
@@ -80,12 +79,16 @@ class RolloutState:
         self.encode = population.feature_map.encoder(now.features, transition.observations)
         self.read = population.forward(now, transition.observations)
         draws = streams.spawn(population.seed_sequence, num_envs) if shared else population.streams
-        self.decide = self._decider(draws)
-        """Draws actions. Returns 1 if some policy is NaN."""
+        self.among_all, self.among_legal = self._deciders(draws)
+        """The two forms of ``decide``, for a loop that cannot afford that call."""
         self._steps: list[Kernel] = []
         self._bind()
-        self.learn = self._learner()
-        """Learns from the step. Its argument says what happened anywhere, as SOME_* bits."""
+        self.learn = self._learners()
+        """learn[events]() learns from the step, given what happened anywhere as SOME_* bits."""
+
+    def decide(self) -> Any:
+        """Draws actions. Returns 1 if some policy is NaN."""
+        return self.among_legal() if self.transition.masked else self.among_all()
 
     def _make_leaves(self, by_hand: bool) -> dict[Any, Any]:
         transition, count = self.transition, self.batch.samples
@@ -125,7 +128,7 @@ class RolloutState:
         self.rollouts.append(shared[count, number])
         return shared[count, number]
 
-    def _decider(self, draws: Array) -> Callable[[], int]:
+    def _deciders(self, draws: Array) -> tuple[Kernel, Kernel]:
         transition, leaves, logits = self.transition, self._leaves, self.now.logits
         current = {"vector": transition.observations, "legal": transition.mask}
         note = [buffers.copy(leaves[x], now) for x, now in current.items() if leaves[x] is not now]
@@ -150,8 +153,7 @@ class RolloutState:
                 choose = _then(choose, plan)
             return buffers.in_turn(self.encode, self.read, *note, own, choose)
 
-        among_all, among_legal = decider(None), decider(transition.mask)
-        return lambda: among_legal() if transition.masked else among_all()
+        return decider(None), decider(transition.mask)
 
     def _checked(self, choose: Kernel) -> Kernel:
         def checked() -> int:
@@ -197,10 +199,10 @@ class RolloutState:
             weights=self.now.step_weights,
         )
 
-    def _learner(self) -> Callable[[int], Any]:
+    def _learners(self) -> list[Kernel]:
         steps, alarm = self._steps, self._leaves["alarm"].data
         if not self.trajectories:
-            return lambda events: steps[events]()
+            return steps
 
         def learn(events: int) -> None:
             try:
@@ -212,7 +214,7 @@ class RolloutState:
                 alarm[0] = False
                 self._cut_long()
 
-        return learn
+        return [functools.partial(learn, events) for events in range(len(steps))]
 
     def make_room(self, rebind: bool = False) -> None:
         """Grows what is full. After trajectories have been filled from outside, ``rebind``."""

@@ -60,6 +60,9 @@ class Grids:
     def __call__(self, found: Features, observations: Array) -> Kernel:
         count = len(self.offsets)
         found.rows[count:] = count * self.size  # The bias, if there is one.
+        if count * self.size == 1:
+            found.rows[0] = 0
+            return buffers.nothing
         return _core.locate(
             batch=found.batch,
             observations=observations,

@@ -52,7 +52,9 @@ class LinearMap(Parameters):
     def forward(
         self, features: Features, outputs: Array, logits: bool = True, values: bool = True
     ) -> Kernel:
-        return _core.gather(outputs=outputs, **self._map(features, self.array))
+        first = 0 if logits else len(outputs) - 1
+        wanted = outputs[first:] if values or not logits else outputs[:-1]
+        return _core.gather(outputs=wanted, first=first, **self._map(features, self.array))
 
     def apply_gradients(self, features: Features, actor: Direction, critic: Direction) -> Kernel:
         return self._adder(features, self.array, actor, critic)

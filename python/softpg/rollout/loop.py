@@ -75,8 +75,9 @@ def run(
 
     ``tick`` is called every so often, and after the last step.
     """
-    decide, step, prepare, running = rollout.decide, source.step, source.prepare, source.running
-    learn = rollout.learn if learning else id
+    step, prepare, running = source.step, source.prepare, source.running
+    among_all, among_legal, transition = rollout.among_all, rollout.among_legal, rollout.transition
+    learn = rollout.learn if learning else [buffers.nothing] * len(rollout.learn)
     stop: Kernel = (lambda: rollout.stop(~running)) if learning else buffers.nothing
     if prepare is not None:  # Such a source steps finished copies too, and loses their place.
         prepare = buffers.in_turn(stop, prepare)
@@ -87,8 +88,9 @@ def run(
             for _ in range(steps):
                 if prepare is not None:
                     prepare()
+                decide = among_legal if transition.masked else among_all
                 decide()
-                learn(step())
+                learn[step()]()
                 if not record() and not running.any():
                     break
         tick()
