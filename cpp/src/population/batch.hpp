@@ -11,7 +11,7 @@ using Live = Flags<double>;
 /// Calls body(lanes, live) on each vector in [begin, end) that has an active sample, and returns
 /// the results' bitwise or. The body is a copy, so the compiler knows that no store changes it.
 template <class Body>
-[[gnu::flatten]] Size each_active_between(const bool* active, Size begin, Size end, Body body) {
+[[gnu::flatten]] Size each_active_vector(const bool* active, Size begin, Size end, Body body) {
   Size result = 0;
   each_vector<double>(begin, end, [&](auto lanes) {
     const Live live = lanes.load_or(active, true);
@@ -20,11 +20,30 @@ template <class Body>
   return result;
 }
 
+template <class Body>
+[[gnu::flatten]] Size first_alone(const Body& body) {
+  const Lanes<double, false> one{0, 1};
+  return body(one, one.in_use());
+}
+
+/// The same, but a single sample is spared the copy and the loop.
+template <class Body>
+[[gnu::always_inline]] inline Size each_active_between(const bool* active, Size begin, Size end,
+                                                       const Body& body) {
+#ifdef __AVX512F__
+  if (end == 1 && begin == 0) {
+    return active == nullptr || *active ? first_alone(body) : 0;
+  }
+#endif
+  return each_active_vector(active, begin, end, body);
+}
+
 /// The same for a whole batch, whose samples each cost about `cost` elements of work.
 template <class Body>
-Size each_active(const Batch& batch, Size cost, Body body) {
+[[gnu::always_inline]] inline Size each_active(const Batch& batch, Size cost, const Body& body) {
+  if (batch.samples <= 64) return each_active_between(batch.active, 0, batch.samples, body);
   return in_parallel(batch.samples, cost, 64, [&](Size begin, Size end) {
-    return each_active_between(batch.active, begin, end, body);
+    return each_active_vector(batch.active, begin, end, body);
   });
 }
 
@@ -60,24 +79,38 @@ inline bool takes_part(const Batch& batch, const double* where, Size sample) {
   return is_active(batch, sample) && (where == nullptr || where[sample] != 0);
 }
 
-/// Whether all are from 0 to `limit` - 1.
-inline bool all_below(const std::int32_t* numbers, Size count, Size limit) {
+/// Whether the first `count` of each row are all from 0 to `limit` - 1.
+inline bool all_below(const Rows<const std::int32_t>& rows, Size count, Size limit) {
   using Words = Vector<std::uint32_t>;
-  const auto* words = reinterpret_cast<const std::uint32_t*>(numbers);
+  const auto words = [&](Size row) { return reinterpret_cast<const std::uint32_t*>(rows[row]); };
   const auto bound = static_cast<std::uint32_t>(limit);
+  if (count < width<float>) {
+    bool sound = true;
+    for (Size i = 0; i < count; ++i) {
+      for (Size row = 0; row < rows.count; ++row) sound &= words(row)[i] < bound;
+    }
+    return sound;
+  }
   Words greatest(0);
-  bool sound = true;
-  Size i = 0;
-  for (; i + width<float> <= count; i += width<float>)
-    greatest = xsimd::max(greatest, Words::load_unaligned(words + i));
-  for (Size lane = 1; lane < width<float> && i < count; ++lane, ++i) sound &= words[i] < bound;
-  return sound && (count < width<float> || xsimd::all(greatest < Words(bound)));
+  for (Size row = 0; row < rows.count; ++row) {
+    const Size last = count - width<float>;
+    Words top = Words::load_unaligned(words(row) + last);
+    for (Size i = 0; i < last; i += width<float>)
+      top = xsimd::max(top, Words::load_unaligned(words(row) + i));
+    greatest = xsimd::max(greatest, top);
+  }
+  return rows.count == 0 || xsimd::all(greatest < Words(bound));
 }
 
-inline void check_rows(const Batch& batch, const Rows<const std::int32_t>& rows, Size limit) {
-  for (Size feature = 0; feature < rows.count; ++feature) {
-    if (!all_below(rows[feature], batch.samples, limit)) fail("a feature is out of range");
-  }
+inline bool all_below(const std::int32_t* numbers, Size count, Size limit) {
+  return all_below({numbers, 0, 1}, count, limit);
+}
+
+[[gnu::always_inline]] inline void check_rows(const Batch& batch,
+                                              const Rows<const std::int32_t>& rows, Size limit) {
+  const bool is_one = batch.samples == 1 && rows.count == 1;
+  if (is_one ? *rows.data < 0 || *rows.data >= limit : !all_below(rows, batch.samples, limit))
+    fail("a feature is out of range");
 }
 
 /// Calls body(begin, end) on each run of equal numbers.

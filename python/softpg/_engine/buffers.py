@@ -45,7 +45,11 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
         return np.frombuffer(pages, dtype).reshape(shape)
     # NumPy asks for huge pages from 4 MiB up. Spare pages that are never touched cost nothing.
     boundary, spare = (_HUGE_PAGE, 2 * _HUGE_PAGE) if size > 2**18 else (CACHE_LINE, CACHE_LINE)
-    return _starting_on(boundary, np.zeros(size + spare, np.uint8), shape, dtype)
+    if size > spare:
+        return _starting_on(boundary, np.zeros(size + spare, np.uint8), shape, dtype)
+    array = _starting_on(boundary, np.empty(size + spare, np.uint8), shape, dtype)
+    array.fill(0)  # In memory that is used again, np.zeros would clear the spare pages too.
+    return array
 
 
 def _starting_on(boundary: int, memory: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:

@@ -79,16 +79,19 @@ class RolloutState:
         self.encode = population.feature_map.encoder(now.features, transition.observations)
         self.read = population.forward(now, transition.observations)
         draws = streams.spawn(population.seed_sequence, num_envs) if shared else population.streams
-        self.among_all, self.among_legal = self._deciders(draws)
-        """The two forms of ``decide``, for a loop that cannot afford that call."""
+        self._among_all, self._among_legal = self._deciders(draws)
         self._steps: list[Kernel] = []
         self._bind()
-        self.learn = self._learners()
+        self.learn = self.learners(buffers.nothing)
         """learn[events]() learns from the step, given what happened anywhere as SOME_* bits."""
 
     def decide(self) -> Any:
         """Draws actions. Returns 1 if some policy is NaN."""
-        return self.among_legal() if self.transition.masked else self.among_all()
+        return self._among_legal() if self.transition.masked else self._among_all()
+
+    def settled_decider(self) -> Kernel:
+        """``decide``, for as long as ``transition.masked`` stays as it is."""
+        return self._among_legal if self.transition.masked else self._among_all
 
     def _make_leaves(self, by_hand: bool) -> dict[Any, Any]:
         transition, count = self.transition, self.batch.samples
@@ -199,12 +202,13 @@ class RolloutState:
             weights=self.now.step_weights,
         )
 
-    def _learners(self) -> list[Kernel]:
+    def learners(self, then: Kernel) -> list[Kernel]:
+        """For each set of events, a step that learns, runs ``then`` and gives its result."""
         steps, alarm = self._steps, self._leaves["alarm"].data
         if not self.trajectories:
-            return steps
+            return steps if then is buffers.nothing else [buffers.in_turn(x, then) for x in steps]
 
-        def learn(events: int) -> None:
+        def learn(events: int) -> Any:
             try:
                 steps[events]()
             finally:
@@ -213,6 +217,7 @@ class RolloutState:
             if alarm[0]:
                 alarm[0] = False
                 self._cut_long()
+            return then()
 
         return [functools.partial(learn, events) for events in range(len(steps))]
 

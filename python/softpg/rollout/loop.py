@@ -1,5 +1,6 @@
 """The rollout loop, which ``train`` and sweeps share."""
 
+import itertools
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -75,23 +76,21 @@ def run(
 
     ``tick`` is called every so often, and after the last step.
     """
-    step, prepare, running = source.step, source.prepare, source.running
-    among_all, among_legal, transition = rollout.among_all, rollout.among_legal, rollout.transition
-    learn = rollout.learn if learning else [buffers.nothing] * len(rollout.learn)
+    running = source.running
     stop: Kernel = (lambda: rollout.stop(~running)) if learning else buffers.nothing
-    if prepare is not None:  # Such a source steps finished copies too, and loses their place.
-        prepare = buffers.in_turn(stop, prepare)
+    # A source with ``prepare`` steps finished copies too, and loses their place.
+    before = () if source.prepare is None else (stop, source.prepare)
+    decide = rollout.settled_decider() if source.has_settled_masks else rollout.decide
+    # Neighbouring kernels are joined, as a call from Python costs as much as one of them.
+    act = buffers.in_turn(*before, decide, source.step)
+    learn = rollout.learners(record) if learning else [record] * len(rollout.learn)
     steps = 1
     while running.any():
         started = time.perf_counter()
         with np.errstate(all="ignore"):  # A diverged learner is flagged, not warned about.
-            for _ in range(steps):
-                if prepare is not None:
-                    prepare()
-                decide = among_legal if transition.masked else among_all
-                decide()
-                learn[step()]()
-                if not record() and not running.any():
+            for _ in itertools.repeat(None, steps):
+                events = act()
+                if not learn[events]() and not running.any():
                     break
         tick()
         quick = time.perf_counter() - started < _SECONDS_PER_TICK

@@ -23,6 +23,8 @@ class Source(abc.ABC):
     """Whether one random stream serves all copies, so that each one's draws depend on the others."""
     is_endless = False
     """Whether it is known that no episode can ever end."""
+    has_settled_masks = False
+    """Whether it is known from the start if there are masks."""
     prepare: Callable[[], None] | None = None
     """Chooses the next step's active copies, if they are not simply the running ones."""
 
@@ -45,6 +47,8 @@ class Source(abc.ABC):
 
 
 class NativeSource(Source):
+    has_settled_masks = True
+
     def __init__(self, task: Task, num_envs: int) -> None:
         self.task = task
         self.is_endless = task.is_endless
