@@ -17,6 +17,8 @@ SUITES = {
     "tables": "sweeps",
     "ppo": "sweeps",
     "compiled": "own_tasks",
+    "options": "options",
+    "traces": "traces",
     "algorithms": "own_algorithms",
     "vector_envs": "vector_sweeps",
     "scipy": "adapters",

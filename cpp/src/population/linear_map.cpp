@@ -1,6 +1,6 @@
 // The loops over weights, which policies and critics share. A feature's logits and value lie
 // side by side, so one cache line serves both, and are moved four at a time.
-#include "population/batch.hpp"
+#include "population/quads.hpp"
 #include "population/table_map.hpp"
 #include "simd/transpose.hpp"
 

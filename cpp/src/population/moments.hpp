@@ -32,31 +32,52 @@ struct Standardiser {
   }
 };
 
+/// Sets a number's range from its moments.
+template <class L>
+void set_range(const Moments& moments, L learners, auto due, Size i) {
+  using Doubles = typename L::V;
+  const auto constant = [&](Moments::Constant which) { return moments.constants[which][i]; };
+  const auto row = [&](Moments::Statistic which) { return statistic(moments, i, which); };
+  const Doubles mean = learners.load(row(Moments::mean));
+  const Doubles reach =
+      xsimd::sqrt(learners.load(row(Moments::variance))) * constant(Moments::reach);
+  const Doubles low = clip(mean - reach, constant(Moments::lowest), constant(Moments::highest));
+  const Doubles high = clip(mean + reach, constant(Moments::lowest), constant(Moments::highest));
+  learners.update(row(Moments::centre), due, (low + high) * 0.5);
+  learners.update(row(Moments::gain), due,
+                  2 * constant(Moments::span) / xsimd::max(high - low, Doubles(1e-150)));
+}
+
 /// Takes in number(0) to number(size - 1). Step t has weight t, so that the first steps of a run
-/// are soon forgotten.
+/// are soon forgotten. After those, the ranges follow once in a while.
 template <class L>
 void take_in_numbers(const Moments& moments, L learners, auto live, Size size, auto number) {
   using Doubles = typename L::V;
+  constexpr double period = 32;
+  constexpr double outlier = 30;  // In deviations. One wild number must not squash all the others.
   double* counts = moments.statistics[moments.statistics.count - 1];
   const Doubles count = learners.load(counts) + 1.0;
   const Doubles rate = 2.0 / (count + 1.0);
+  const auto is_early = count < Doubles(period);
+  const decltype(live) due =
+      live & (is_early | (xsimd::floor(count * (1 / period)) * period == count));
   learners.update(counts, live, count);
   for (Size i = 0; i < size; ++i) {
-    const auto constant = [&](Moments::Constant which) { return moments.constants[which][i]; };
-    if (constant(Moments::reach) == 0) continue;
-    const auto row = [&](Moments::Statistic which) { return statistic(moments, i, which); };
-    const Doubles gap = number(i) - learners.load(row(Moments::mean));
-    const Doubles mean = learners.load(row(Moments::mean)) + rate * gap;
-    const Doubles variance =
-        (1.0 - rate) * (learners.load(row(Moments::variance)) + rate * gap * gap);
-    const Doubles reach = xsimd::sqrt(variance) * constant(Moments::reach);
-    const Doubles low = clip(mean - reach, constant(Moments::lowest), constant(Moments::highest));
-    const Doubles high = clip(mean + reach, constant(Moments::lowest), constant(Moments::highest));
-    learners.update(row(Moments::mean), live, mean);
-    learners.update(row(Moments::variance), live, variance);
-    learners.update(row(Moments::centre), live, (low + high) * 0.5);
-    learners.update(row(Moments::gain), live,
-                    2 * constant(Moments::span) / xsimd::max(high - low, Doubles(1e-150)));
+    if (moments.constants[Moments::reach][i] == 0) continue;
+    double* means = statistic(moments, i, Moments::mean);
+    double* variances = statistic(moments, i, Moments::variance);
+    const Doubles variance = learners.load(variances);
+    Doubles gap = number(i) - learners.load(means);
+    if (const auto wild = gap * gap > (outlier * outlier) * variance; any_of(wild)) [[unlikely]] {
+      const decltype(live) capped = wild & !is_early & (variance > Doubles(0));
+      const Doubles limit = outlier * xsimd::sqrt(variance);
+      gap = select(capped, xsimd::min(xsimd::max(gap, -limit), limit), gap);
+    }
+    learners.update(means, live, learners.load(means) + rate * gap);
+    learners.update(variances, live, (1.0 - rate) * (variance + rate * gap * gap));
+  }
+  for (Size i = 0; any_of(due) && i < size; ++i) {
+    if (moments.constants[Moments::reach][i] != 0) set_range(moments, learners, due, i);
   }
 }
 

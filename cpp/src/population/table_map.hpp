@@ -1,13 +1,11 @@
 // A table's rows of weights, which move straight between memory and a vector's lanes.
 #pragma once
 
-#include "population/batch.hpp"
+#include "population/quads.hpp"
 #include "simd/math.hpp"
 #include "simd/transpose.hpp"
 
 namespace softpg::SOFTPG_TARGET {
-
-using Quad [[gnu::vector_size(32), gnu::aligned(8), gnu::may_alias]] = double;
 
 inline bool is_table(const LinearMap& map) {
   return map.values.data == nullptr && map.rows.count == 1 && map.scale == 1;

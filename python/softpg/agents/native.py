@@ -57,6 +57,8 @@ def _estimator(population: Population, index: int) -> int:
 def _add_weights(policy: NativePolicy, population: Population, index: int) -> None:
     (numbers, arrays), weights = policy, population.weights
     if isinstance(weights, LinearMap):
+        if weights.traces is not None:
+            weights.traces.settle(np.array([index]), 1)
         arrays["weights"] = weights.array[index]
         return
     if not isinstance(weights, Networks):

@@ -9,9 +9,10 @@ import numpy as np
 from softpg import _core
 from softpg._engine.buffers import Array, Kernel
 from softpg._engine.graph import Binding, Graph, Node
-from softpg._engine.values import Value, apply, as_reals, node_of, where
+from softpg._engine.values import Value, apply, as_reals, as_value, node_of, where
 from softpg.estimators import NAMES, Estimator, Function
-from softpg.learning.calls import call, uniform
+from softpg.learning.calls import call, normal
+from softpg.learning.factors import Factored, Terms
 from softpg.learning.population import Population
 from softpg.learning.state import StateHandle
 from softpg.learning.steps import Step
@@ -58,14 +59,33 @@ def estimate(
         gradient = where(mine, gradient + _weighted(added, weight), gradient)
     if population.is_zero("gradient_noise"):
         return gradient
-    from scipy.special import ndtri
-
     scale = option(graph, population.numbers["gradient_noise"])
     with _only(graph, scale > 0):
-        drawn = uniform(graph, population.generator.words, population.num_actions)
-        noise = call(graph, ndtri, [drawn.node], population.num_actions, "noise")
-        noise.node.name = "normal"
+        noise = normal(graph, population.generator.words, population.num_actions)
     return gradient + noise * _weighted(scale, bonus_weight)
+
+
+def factored(population: Population, step: Step, advantage: Value) -> Factored:
+    """A named estimator is linear in δ, but for "guarded", which is so on each side of 0."""
+    graph, guarded = step._graph, NAMES.index("guarded")
+    is_split = guarded in population.estimators.codes
+
+    def score(sign: int) -> Value:
+        unit = sign * Value(graph, step._node("relevance") or as_value(graph, 1).node)
+        found = _named(population, step, unit, step._node("weight"), None, with_bonuses=False)
+        return found if sign > 0 else -found
+
+    def terms() -> Terms:
+        if not is_split:
+            return [(advantage, score(1))]
+        is_guarded = codes(graph, population) == guarded
+        apart = is_guarded & (advantage < 0)
+        return [
+            (where(apart, 0, advantage), score(1)),
+            (where(apart, advantage, 0), where(is_guarded, score(-1), 0)),
+        ]
+
+    return Factored(1 + is_split, terms)
 
 
 def _weighted(value: Value, weight: Node | None) -> Value:
@@ -78,11 +98,13 @@ def _named(
     advantage: Value,
     weight: Node | None,
     bonus_weight: Node | None,
+    with_bonuses: bool = True,
 ) -> Value:
     numbers, estimators = population.numbers, population.estimators
     bonuses = {key: numbers[name] for key, name in _BONUSES.items() if not population.is_zero(name)}
     if population.scales is not None and NAMES.index("default") in estimators.codes:
         bonuses["barriers"] = population.scales.rows["barrier"]
+    bonuses = bonuses if with_bonuses else {}
 
     def bind(binding: Binding, out: Array, *given: Array) -> Kernel:
         names = "logits", "probs", "actions", "advantages", "weights", "bonus_weights"

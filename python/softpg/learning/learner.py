@@ -12,7 +12,6 @@ from softpg._engine.graph import Binding, Graph, Node
 from softpg._engine.values import (
     MOST_FLAGS,
     Value,
-    apply,
     as_flags,
     as_value,
     node_of,
@@ -22,7 +21,7 @@ from softpg._engine.values import (
 from softpg._support import checks
 from softpg.estimators import NAMES
 from softpg.learning import gradients, loops
-from softpg.learning.calls import call, uniform
+from softpg.learning.calls import call, normal, uniform
 from softpg.learning.population import Population
 from softpg.learning.steps import DELAY_FIELDS, Observation, Step, Steps, check_innermost
 from softpg.learning.weights import WeightsHandle
@@ -37,6 +36,7 @@ class Learner(WeightsHandle):
         self._loops: list[loops.Loop] = []
         self._units: dict[str, Node] = {}
         self._estimates = False
+        self._puts_off = False
         self._policy: Callable[[Observation], Any] | None = None
 
     def _unit(self, name: str) -> Node | None:
@@ -104,9 +104,13 @@ class Learner(WeightsHandle):
         )
         if self._population.scales is not None:
             advantage = self._population.scales.normalised(advantage)
-        if (relevance := step._node("relevance")) is not None:
-            advantage = advantage * Value(self._graph, relevance)
-        return gradients.estimate(self, self._population, step, advantage, weight)
+        relevance = step._node("relevance")
+        relevant = advantage if relevance is None else advantage * Value(self._graph, relevance)
+        gradient = gradients.estimate(self, self._population, step, relevant, weight)
+        is_latest = advantage.node.frame in (None, self._graph.root)
+        if is_latest and weight is step._node("weight") and not self._population.estimators.own:
+            self._factored[gradient.node] = gradients.factored(self._population, step, advantage)
+        return gradient
 
     def uses(self, estimator: str) -> Value:
         """Whether the learner's estimator is the one of this name. The default counts as "reg" too."""
@@ -135,7 +139,19 @@ class Learner(WeightsHandle):
             is_zero = self._population.is_zero(node.label)
         else:
             is_zero = node.constant is not None and not node.constant
-        return iter([step]) if is_zero else self._loop(loops.Trace, step, lam)
+        if is_zero:
+            return iter([step])
+        if self._puts_off:
+            return self._put_off(step, loops.decay_of(step, lam))
+        # Elsewhere the cost of a longer trace would be out of proportion to what it adds.
+        return self._loop(
+            loops.Trace, step, lam, 1e-9 if self._parameters.fits_in_turn else loops.FADED
+        )
+
+    def _put_off(self, step: Step, decay: Node) -> Iterator[Step]:
+        self._decay = decay
+        yield step
+        self._decay = None
 
     def _loop(self, kind: Callable[..., loops.Loop], step: Step, *options: Any) -> Iterator[Any]:
         check_innermost(step)
@@ -151,8 +167,8 @@ class Learner(WeightsHandle):
 
     def normal(self, size: int | None = None) -> Value:
         """The same from the standard normal distribution."""
-        radius = apply("sqrt", -2 * apply("log", self.uniform(size)))
-        return radius * apply("cos", 2 * np.pi * self.uniform(size))
+        size = None if size is None else checks.whole("size", size, high=2**20)
+        return normal(self._graph, self._population.generator.words, size)
 
     def call(self, function: Callable[..., Any], *values: Any, size: int | None = None) -> Value:
         """Runs your own function at every step, on arrays whose rows are samples.
