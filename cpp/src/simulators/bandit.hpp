@@ -24,7 +24,6 @@ inline Doubles look_up(const double* values, Size count, Doubles index) {
 template <>
 struct Dynamics<Bandit> : FullyObserved<1> {
   static constexpr bool is_random = true;
-  static constexpr bool draws_one_normal = true;
   static Size actions(const Bandit& task) { return task.arms; }
 
   static void reset(const Bandit& /*task*/, Doubles* state, Random& /*random*/,
@@ -32,7 +31,7 @@ struct Dynamics<Bandit> : FullyObserved<1> {
     state[0] = 0;
   }
 
-  static Result step(const Bandit& task, Doubles* /*state*/, Doubles action, auto& random) {
+  static Result step(const Bandit& task, Doubles* /*state*/, Doubles action, Random& random) {
     const Doubles noise = look_up(task.noise, task.arms, action) * random.normal();
     return {look_up(task.means, task.arms, action) + noise, Flags<double>(true)};
   }

@@ -2,7 +2,7 @@
 //   state_size, observation_size, is_random (whether `step` draws), and actions(task);
 //   reset(task, state, random, wanted), which need only fill the lanes that are wanted;
 //   step(task, state, action, random), and observe(state, observation).
-// It may have draws_one_normal, if its start is fixed and a step draws one normal number only.
+// With has_fixed_start, `reset` is called at every step, which must then be cheap.
 #pragma once
 
 #include "simd/random.hpp"

@@ -19,12 +19,9 @@ class Stepper {
     for (Size i = 0; i < Rules::state_size; ++i) state_[i] = lanes.load(worlds_.state[i]);
   }
 
-  Size step() { return step(random_); }
-
-  template <class Noise>
-  Size step(Noise& noise) {
+  Size step() {
     const Doubles action = take_action(worlds_, lanes_, live_, Rules::actions(task_));
-    const Result result = Rules::step(task_, state_, action, noise);
+    const Result result = Rules::step(task_, state_, action, random_);
     age_ += 1.0;
     const Size events =
         store_outcome(worlds_, lanes_, live_, age_, result.reward, result.terminated);
@@ -33,7 +30,7 @@ class Stepper {
     for (Size i = 0; i < Rules::observation_size; ++i)
       lanes_.store(worlds_.next_observations[i], observation_[i]);
     // Restarting from a fixed state costs less than a branch that cannot be predicted.
-    if (requires { Rules::draws_one_normal; } || (events & some_ended) != 0) {
+    if (requires { Rules::has_fixed_start; } || (events & some_ended) != 0) {
       save_mask(worlds_.final_mask, truncated);
       restart(truncated | (live_ & result.terminated));
     }
@@ -52,8 +49,8 @@ class Stepper {
     Rules::observe(state_, observation_);
   }
 
-  void save(bool with_stream = true) const {
-    if (with_stream && drew_) random_.save(worlds_.streams, lanes_, live_);
+  void save() const {
+    if (drew_) random_.save(worlds_.streams, lanes_, live_);
     lanes_.update(worlds_.age, live_, age_);
     for (Size i = 0; i < Rules::state_size; ++i) lanes_.update(worlds_.state[i], live_, state_[i]);
     for (Size i = 0; i < Rules::observation_size; ++i) {
@@ -92,35 +89,6 @@ class Stepper {
   Doubles observation_[Rules::observation_size];
 };
 
-/// A number that was drawn beforehand.
-struct Drawn {
-  Doubles number;
-  Doubles normal() const { return number; }
-};
-
-/// A normal number is one long chain of dependent steps. In a pass of their own, several overlap.
-template <class Task>
-Size step_after_drawing(const Simulate<Task>& job) {
-  const Worlds& worlds = job.worlds;
-  return each_chunk(worlds.batch.samples, 2, [&](Size begin, Size end) {
-    // The rewards' row holds the numbers until the step fills it.
-    each_active_vector(worlds.batch.active, begin, end,
-                       [streams = worlds.streams, out = worlds.rewards](auto lanes, Live live) {
-                         Random random(streams, lanes);
-                         lanes.store(out, random.normal());
-                         random.save(streams, lanes, live);
-                         return 0;
-                       });
-    return each_active_vector(worlds.batch.active, begin, end, [job]<class L>(L lanes, Live live) {
-      Stepper<Task, L> stepper(job, lanes, live);
-      const Drawn noise{lanes.load(job.worlds.rewards)};
-      const Size events = stepper.step(noise);
-      stepper.save(false);
-      return events;
-    });
-  });
-}
-
 template <class Task>
 Size simulate(const Simulate<Task>& job) {
   using Rules = Dynamics<Task>;
@@ -129,9 +97,6 @@ Size simulate(const Simulate<Task>& job) {
       worlds.observations.count != Rules::observation_size) {
     fail("this task has %td state and %td observation lines", Rules::state_size,
          Rules::observation_size);
-  }
-  if constexpr (requires { Rules::draws_one_normal; }) {
-    if (!job.restart && worlds.batch.samples > width<double>) return step_after_drawing(job);
   }
   return each_active(worlds.batch, 2 * Rules::state_size, [job]<class L>(L lanes, Live live) {
     Stepper<Task, L> stepper(job, lanes, live);

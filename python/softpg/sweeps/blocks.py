@@ -42,7 +42,8 @@ def block_size(experiment: Experiment, group: Group) -> int:
     touched = group.step_bytes + min(group.weight_bytes, recent)
     cached = min(_CACHE_BYTES // touched, _FRESH_BYTES // group.weight_bytes)
     fitting = _MEMORY_BYTES // learner_bytes(experiment, group)
-    fewest = min(_FEWEST, _CACHE_BYTES // max(1, group.dense_bytes))
+    fresh = max(_FEWEST // 2, _FRESH_BYTES // group.weight_bytes)
+    fewest = min(_FEWEST, fresh, _CACHE_BYTES // max(1, group.dense_bytes))
     return max(1, min(max(fewest, cached), fitting))
 
 
