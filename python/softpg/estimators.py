@@ -89,11 +89,13 @@ class Estimators:
             )
         self.own: dict[int, Estimator | Function] = {}
         """The user's, by codes past those of the names. The kernel treats them as ALT."""
-        distinct = {id(choice): choice for choice in self.choices}
-        distinct = {key: checked(choice) for key, choice in distinct.items()}
-        self.choices = [distinct[id(choice)] for choice in self.choices]
-        codes = {id(choice): self._code(choice) for choice in distinct.values()}
-        self.codes = buffers.row(learners, np.int32, [codes[id(x)] for x in self.choices])
+        keys = list(map(id, self.choices))
+        distinct = {
+            key: checked(x) for key, x in dict(zip(keys, self.choices, strict=True)).items()
+        }
+        self.choices = list(map(distinct.__getitem__, keys))
+        codes = {key: self._code(choice) for key, choice in distinct.items()}
+        self.codes = buffers.row(learners, np.int32, list(map(codes.__getitem__, keys)))
         self.numbers = {
             code: {
                 name: buffers.row(

@@ -82,6 +82,7 @@ def run(
     before = () if source.prepare is None else (stop, source.prepare)
     decide = rollout.settled_decider() if source.has_settled_masks else rollout.decide
     # Neighbouring kernels are joined, as a call from Python costs as much as one of them.
+    # Acting gives the step's events, and those pick the kernels that learn from it and record it.
     act = buffers.in_turn(*before, decide, source.step)
     learn = rollout.learners(record) if learning else [record] * len(rollout.learn)
     steps = 1
@@ -89,8 +90,7 @@ def run(
         started = time.perf_counter()
         with np.errstate(all="ignore"):  # A diverged learner is flagged, not warned about.
             for _ in itertools.repeat(None, steps):
-                events = act()
-                if not learn[events]() and not running.any():
+                if not learn[act()]() and not running.any():
                     break
         tick()
         quick = time.perf_counter() - started < _SECONDS_PER_TICK

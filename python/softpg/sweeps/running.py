@@ -28,14 +28,19 @@ if TYPE_CHECKING:
 _INDEX_BYTES = 48  # Per run, for its number in a block and its place on the Dataset's axes.
 
 
+@functools.cache
+def _make_first_dataset() -> None:
+    """It imports much more. That memory must not be found lacking after the work."""
+    import xarray
+
+    xarray.Dataset({"runs": ("seed", np.zeros(1))}, {"seed": np.zeros(1)})
+
+
 class _InMemory:
     is_on_disk = False
 
     def __init__(self, experiment: Experiment) -> None:
-        import xarray
-
-        # A first Dataset imports much more. That memory must not be found lacking after the work.
-        xarray.Dataset({"runs": ("seed", np.zeros(1))}, {"seed": np.zeros(1)})
+        _make_first_dataset()
         memory.require(
             experiment.learners * (results.learner_bytes(experiment.variables) + _INDEX_BYTES),
             f"the results of {experiment.learners:,} runs",
