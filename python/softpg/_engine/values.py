@@ -247,7 +247,7 @@ def outside_loop(node: Node) -> Node | None:
     if node.name == "inherit":
         return node.inputs[0]
     if node.name == "convert" and node.inputs[0] and (source := outside_loop(node.inputs[0])):
-        return source.frame and as_reals(source.frame, source)
+        return None if source.frame is None else as_reals(source.frame, source)
     return None
 
 
