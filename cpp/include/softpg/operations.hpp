@@ -55,6 +55,13 @@ struct Convert {
   Rows<std::int32_t> whole;
 };
 
+/// flags[row] is that bit of a whole number below 2^51.
+struct Unpack {
+  Batch batch;
+  const double* numbers = nullptr;
+  Rows<bool> flags;
+};
+
 /// out[row][i] = source[row][index[i]], for either type. Each index must be below `length`.
 struct Take {
   Batch batch;

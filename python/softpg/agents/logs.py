@@ -88,7 +88,7 @@ def replay(rollout: RolloutState, log: Log, next_observations: Any, terminated: 
         transition.rewards.fill(log.rewards[row])
         transition.terminated.fill(is_last)
         rollout.logged_prob.fill(log.probs[row])
-        rollout.learn(EVENTS[is_last][False])
+        rollout.learn[EVENTS[is_last][False]]()
 
 
 def estimate(log: Log, probs: Array) -> tuple[float, float, float]:
