@@ -424,3 +424,22 @@ assert [softpg.cli.main(["sweep", "study.toml", "--out", "out"]) for _ in range(
 print(pg.load_results("out")["final_value"].shape)
 """
     assert python(script).endswith("(2, 4)")
+
+
+def test_a_class_from_a_script_reaches_fresh_workers(python):
+    script = """
+import softpg as pg
+class Mine(pg.Algorithm):
+    gain: pg.PerLearner = 1.0
+    count = pg.State()
+    def update(self, learner, step):
+        self.count += 1
+        gradient = learner.estimator(step, step.reward)
+        learner.apply(step.observation, policy=self.gain * gradient / self.count)
+def run(workers):
+    pg.set_num_threads(workers)
+    return pg.sweep(Mine, "Blackjack-v1", grid={"gain": [0, 1]}, seeds=2, steps=200)["entropy"]
+results = run(2)
+print(results.equals(run(1)), bool((results[1] < results[0]).any()))
+"""
+    assert python(script).endswith("True True")
