@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import threadpoolctl
 
+import softpg as pg
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -50,3 +52,16 @@ def test_numba_inventory():
 def test_compiled_battery():
     calm, middling, volatile = example("compiled_battery")["profits"](20_000).values
     assert 0 < calm < middling < volatile
+
+
+def test_drifting_arms():
+    regular, alternate = example("drifting_arms")["rewards"](20_000).max("lr").values
+    assert regular + 0.2 < alternate < 1.6
+
+
+def test_changing_tasks():
+    study = pg.report.Study(example("changing_tasks")["run"](4000, 4, bins=40), "mean_regret")
+    assert pg.report.overall(study).sort_values("iqm")["contender"].iloc[0] == "PPO"
+    times = pg.report.recovery(study).query("agent == 'Restless'")
+    assert times["change"].tolist() == [4000, 8000, 12_000] * 2
+    assert (times["steps"] < 4000).all()

@@ -151,10 +151,10 @@ struct SolvePolicies {
   Size actions = 0;
   const std::int64_t* offsets = nullptr;  ///< Row s * actions + a lists the moves that do not end.
   const double* probabilities = nullptr;
-  const std::int32_t* next_states = nullptr;
-  const double* endings = nullptr;  ///< The chance of an end for each row.
-  const double* rewards = nullptr;  ///< The mean for each row.
-  const double* start = nullptr;    ///< [states]
+  const std::int32_t* next_states = nullptr;  ///< Rising within a row.
+  const double* endings = nullptr;            ///< The chance of an end for each row.
+  const double* rewards = nullptr;            ///< The mean for each row.
+  const double* start = nullptr;              ///< [states]
   Size policies = 0;
   Rows<const double> probs;        ///< [actions, policies * states]
   const double* gammas = nullptr;  ///< [policies]

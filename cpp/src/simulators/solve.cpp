@@ -81,7 +81,7 @@ class TiledFlows {
       const Size state = band * side + row;
       tile(band, tiles_)[row][out] = state < job_.states ? 1.0 - gamma : Doubles(1);
       for (Size action = 0; action < job_.actions && state < job_.states; ++action) {
-        const double* probs = job_.probs[action] + state;
+        const double* probs = job_.probs.data + action * job_.probs.stride + state;
         add_action(state, action, gamma,
                    lanes.collect([&](Size policy) { return probs[policy * job_.states]; }));
       }
@@ -97,7 +97,14 @@ class TiledFlows {
     Doubles* row = tile(state / side, 0)[state % side];
     const std::int32_t* next_states = job_.next_states;
     const double* chances = job_.probabilities;
-    for (Size i = job_.offsets[pair], end = job_.offsets[pair + 1]; i < end; ++i) {
+    Size i = job_.offsets[pair];
+    const Size end = job_.offsets[pair + 1];
+    if (end - i == job_.states) {  // Every state is listed, so none needs looking up.
+      for (Doubles* cells = row; i + side <= end; i += side, cells += side * side) {
+        for (Size j = 0; j < side; ++j) cells[j] = fma(share, Doubles(chances[i + j]), cells[j]);
+      }
+    }
+    for (; i < end; ++i) {
       const auto next = static_cast<std::size_t>(next_states[i]);
       Doubles& cell = row[next / side * side * side + next % side];
       cell = fma(share, Doubles(chances[i]), cell);

@@ -98,14 +98,14 @@ class Task:
 
 def _swaps(given: Any) -> Array:
     name = "swap_actions_at"
-    if not (isinstance(given, list | tuple | range) or getattr(given, "ndim", 0)):
+    if not (isinstance(given, list | tuple | range) or np.ndim(given)):
         return np.array([checks.whole(name, given, 0)], float)
     if len(given[_MOST_SWAPS : _MOST_SWAPS + 1]):
         raise ValueError(f"{name} may list at most {_MOST_SWAPS:,} steps")
-    times = np.array([checks.whole(f"each of {name}", x, 0) for x in given] or [math.inf], float)
+    times = np.array([checks.whole(f"each of {name}", x, 0) for x in given], float)
     if (np.diff(times) <= 0).any():
         raise ValueError(f"{name} must list steps in rising order, got {reprlib.repr(given)}")
-    return times
+    return times if len(times) else Task.swaps
 
 
 class Bandit(Task):

@@ -25,11 +25,12 @@ class BlockSolver:
     def __init__(self, mdp: FiniteMDP) -> None:
         outcomes, count = mdp.outcomes, mdp.states * mdp.actions
         moves, chances = outcomes.where(~outcomes.terminated), outcomes.probabilities
+        cells, same = np.unique(moves.pairs * mdp.states + moves.next_states, return_inverse=True)
         self._mdp = weakref.ref(mdp)
-        self._table = {
-            "offsets": np.searchsorted(moves.pairs, np.arange(count + 1)),
-            "probabilities": moves.probabilities.astype(np.float64),
-            "next_states": moves.next_states.astype(np.int32),
+        self._table: dict[str, Array] = {
+            "offsets": np.searchsorted(cells, np.arange(count + 1) * mdp.states),
+            "probabilities": np.bincount(same, moves.probabilities).astype(np.float64),
+            "next_states": (cells % mdp.states).astype(np.int32),
             "endings": np.bincount(outcomes.pairs, chances * outcomes.terminated, count),
             "rewards": np.bincount(outcomes.pairs, chances * outcomes.rewards, count),
             "start": mdp.start,

@@ -17,7 +17,7 @@ from softpg.mdp.blocks import solver_of
 NAMES = ("value", "regret", "best_action", "critic_error")
 
 _ENTRIES = 2**15  # Of policies that are tabulated at a time, so that they stay in the cache.
-_FEWEST = 8  # The solver takes as long for a whole vector of them as for one.
+_FEWEST = 8  # NumPy would sum the actions of one policy with one state in another order.
 
 
 class _Tables(NamedTuple):
@@ -121,13 +121,13 @@ class ExactMeasures:
         if averages:
             total = np.where(np.isnan(found["value"]), np.nan, visits.sum(axis=1))
         if names & {"regret", "best_action"}:
-            kinds = gammas[: 1 if (gammas == gammas[0]).all() else None].tolist()
-            optima = [*map(solver.optimum, kinds)]
-            found["regret"] = np.array([x.start_value for x in optima]) - found["value"]
+            padded = self._population.numbers["gamma"][tables.learner_index[:: mdp.states]]
+            optima = [*map(solver.optimum, padded[: 1 if np.ptp(padded) == 0 else None].tolist())]
+            found["regret"] = np.array([x.start_value for x in optima])[:count] - found["value"]
         if "best_action" in names:
             is_best = np.stack([x.is_best for x in optima], axis=1)
-            each = probs.reshape(mdp.actions, -1, mdp.states)[:, :count] * visits
-            found["best_action"] = _row_sums(each * is_best) / total
+            each = (probs.reshape(mdp.actions, -1, mdp.states) * is_best).sum(axis=0)
+            found["best_action"] = (each[:count] * visits).sum(axis=1) / total
         if "critic_error" in names:
             errors = self._critic_values(tables, learners, swapped, values) - values
             squares = np.where(visits > 0, visits * errors * errors, 0)
@@ -146,9 +146,3 @@ class ExactMeasures:
         scale, offset = (population.scales.rows[x][learners, None] for x in ("scale", "offset"))
         values: Array = outputs * scale + offset
         return values
-
-
-def _row_sums(terms: Array) -> Array:
-    """[actions, learners, states] over all but the learners, in an order that ignores their number."""
-    sums: Array = np.ascontiguousarray(terms.swapaxes(0, 1)).reshape(terms.shape[1], -1).sum(axis=1)
-    return sums

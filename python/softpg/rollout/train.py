@@ -19,7 +19,7 @@ from softpg.rollout.recorders import EpisodeLog
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class History:
-    """The episodes that ``train`` or ``evaluate`` finished, in order. For a population, one entry per learner."""
+    """The episodes that ``train`` or ``evaluate`` finished, in order, for each learner."""
 
     returns: Array | list[Array]
     """Each episode's undiscounted return: an array, or a list of arrays."""
