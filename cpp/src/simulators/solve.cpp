@@ -81,7 +81,7 @@ class TiledFlows {
       const Size state = band * side + row;
       tile(band, tiles_)[row][out] = state < job_.states ? 1.0 - gamma : Doubles(1);
       for (Size action = 0; action < job_.actions && state < job_.states; ++action) {
-        const double* probs = job_.probs.data + action * job_.probs.stride + state;
+        const double* probs = job_.probs[action] + state;
         add_action(state, action, gamma,
                    lanes.collect([&](Size policy) { return probs[policy * job_.states]; }));
       }
