@@ -152,8 +152,8 @@ def test_a_damaged_block_is_named_and_can_be_redone(tmp_path, damage):
 def test_a_newer_format_and_an_empty_folder_are_explained(tmp_path):
     with pytest.raises(FileNotFoundError, match="holds no sweep"):
         pg.load_results(tmp_path)
-    (tmp_path / "plan-0.json").write_text('{"format": 2}')
-    with pytest.raises(ValueError, match=r"format 2.*upgrade"):
+    (tmp_path / "plan-0.json").write_text('{"format": 3}')
+    with pytest.raises(ValueError, match=r"format 3.*upgrade"):
         pg.load_results(tmp_path)
 
 

@@ -2,21 +2,13 @@ import numpy as np
 import pandas
 import pytest
 import xarray
+from known_scores import results_of
 from numpy.testing import assert_allclose
 from scipy import stats
 
 import softpg as pg
 from softpg.cli import main
 from softpg.report import Study, interval, metrics
-
-
-def results_of(scores, diverged=False, **axes):
-    """A sweep's Dataset in which every curve is flat at the run's score."""
-    dims = [*axes, "seed"]
-    diverged = np.broadcast_to(diverged, np.shape(scores))
-    curves = ([*dims, "step"], np.where(diverged, np.nan, scores)[..., None].repeat(10, axis=-1))
-    variables = dict.fromkeys(["episode_return", "reward", "entropy"], curves)
-    return xarray.Dataset(variables | {"diverged": (dims, diverged)}, axes | {"step": range(1, 11)})
 
 
 @pytest.mark.parametrize(

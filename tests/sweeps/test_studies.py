@@ -264,6 +264,13 @@ def test_retrain_from_a_folder_and_from_netcdf(tmp_path):
         pg.retrain(tmp_path, seed=1, estimator="halved", entropy=0)
 
 
+def test_retrain_from_joined_results():
+    parts = [pg.sweep("PPO", CHAIN, grid={"lr": [lr]}, **SMALL) for lr in (0.1, 0.7)]
+    assert {type(x) for x in parts[0].attrs.values()} == {str}  # HDF5 takes no subclass.
+    agent = pg.retrain(xarray.concat(parts, "lr"), seed=1, lr=0.7)
+    assert_array_equal(agent.weights, trained(pg.PPO, CHAIN, 1, lr=0.7).weights)
+
+
 @pytest.mark.parametrize("env", ["CartPole-v1", poles])
 def test_retrain_in_gymnasiums_environments(env, tmp_path, monkeypatch):
     monkeypatch.setattr(running.workers, "local_workers", lambda: 1)

@@ -6,11 +6,12 @@ import pandas
 from softpg._engine.buffers import Array
 from softpg.report.intervals import interquartile_mean
 from softpg.report.layout import Place
-from softpg.report.study import Study, is_of_task
+from softpg.report.study import Study
+from softpg.sweeps.change_points import is_task_key
 
 
 def _other_keys(study: Study) -> list[str]:
-    return [key for key in study.conditions if not is_of_task(key)]
+    return [key for key in study.conditions if not is_task_key(key)]
 
 
 def _tasks(study: Study, group: Place) -> list[Place]:

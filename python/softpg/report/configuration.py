@@ -1,6 +1,5 @@
 """What a study ran, for its reader."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,21 +8,21 @@ import pandas
 
 from softpg._engine.buffers import Array
 from softpg.report.study import Study
-from softpg.sweeps import values
+from softpg.sweeps import origin, values
 
 _MOST_VALUES = 24
 _MOST_NAMED = 3
 
 
 def _experiment(study: Study) -> dict[str, Any]:
-    return dict(json.loads(study.results.attrs.get("experiment", "{}")))
+    return dict(origin.from_attributes(study.results).plan["identity"])
 
 
 def title(study: Study) -> str:
     experiment, parts = _experiment(study), []
     for key, plural in (("agent", "agents"), ("env", "environments")):
         if key in study.keys:
-            names = [*study.labels[key].values()]
+            names = study.layout.levels[key].astype(str).tolist()
             parts.append(
                 ", ".join(names) if len(names) <= _MOST_NAMED else f"{len(names)} {plural}"
             )
@@ -42,7 +41,7 @@ def _rows(study: Study) -> Iterator[tuple[str, str, str]]:
         if experiment.get(key) is not None and key not in study.keys:
             yield "request", key, _text(experiment[key])
     yield "request", "seeds", _seeds(study.results["seed"].values)
-    axes = dict(getattr(attributes.get("experiment"), "plan", {}).get("grid", []))
+    axes = dict(origin.of(study.results).plan.get("grid", []))
     for key in ("agent", "env"):
         listed = axes.get(key) or [x[key] for x in axes.get("setting", []) if key in x]
         for label, x in {x["label"]: x for x in listed}.items():

@@ -21,7 +21,6 @@ def of_entries(study: Study, entries: list[Entry], name: str) -> list[Array]:
     """[scoring seeds, bins] for each."""
     runs = [study.held_out(study.results[name], entry) for entry in entries]
     if name in LOSSES:
-        # An agent with no critic has no error, which is not a failure.
         worst = drawing.with_worst([-each for each in runs])
         lost = (study.held_out(study.diverged, entry)[:, None] for entry in entries)
         return [np.where(z, -y, x) for x, y, z in zip(runs, worst, lost, strict=True)]

@@ -102,6 +102,10 @@ def label_values(axes: Axes, key: str, values: Array) -> Array:
     positions = np.arange(len(values))
     if values.dtype.kind in "if":
         positions = np.log2(values) if values.min() > 0 else values
+        if values[0] == 0 and len(values) > 2 and (values[1:] > 0).all():
+            logs = np.log2(values[1:])
+            if np.ptp(logs) >= np.log2(2 * len(logs)):  # A log scale, with 0 set a little apart.
+                positions = np.append(logs.min() - max(1, np.ptp(logs) / 4), logs)
     label_cells(axes.xaxis, key, values, positions)
     return positions
 

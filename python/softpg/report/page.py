@@ -33,18 +33,20 @@ _CAPTIONS = {
     "runs": "Up to 30 single runs of each best setting, with the median (black) and the middle 80% "
     "of all its scoring seeds.",
     "sensitivity": "The score on all seeds as one option varies, with the others at their best. "
-    "Lone dots are the settings of a random search. A cross marks a setting at which some runs diverged or were stuck.",
+    "Lone dots are the settings of a random search. "
+    "A cross marks a setting at which some runs diverged or were stuck.",
     "heat_maps": "The mean score on all seeds. A red number counts diverged and stuck runs.",
     "differences": "Differences between best settings on the same seed (grey), and their mean with "
-    "its 95% interval. A red dot is a seed that carries the difference. The intervals are not corrected for the number of pairs.",
+    "its 95% interval. A red dot is a seed that carries the difference. "
+    "The intervals are not corrected for the number of pairs.",
 }
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 68rem; margin: 2rem auto; padding: 0 1rem;
        color: #1b1b1b; background: white }
 .scroll { overflow-x: auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .25rem .7rem; text-align: right; border-bottom: 1px solid #ddd }
+table { font-size: .9rem; border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .2rem .6rem; text-align: right; border-bottom: 1px solid #ddd }
 figure { margin: 1.5rem 0 } img { max-width: 100% } figcaption { color: #555; font-size: .9rem }
 ul { background: #fff6e0; padding: .6rem 1.8rem }
 .text th, .text td { text-align: left } .numbers td { white-space: nowrap }

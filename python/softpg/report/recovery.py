@@ -11,6 +11,7 @@ from softpg._engine.buffers import Array
 from softpg.report import curves
 from softpg.report.layout import Place
 from softpg.report.study import Study
+from softpg.sweeps.change_points import is_task_key
 
 SHARE = 0.8
 """Of the drop, which must be made up."""
@@ -22,12 +23,9 @@ def changes(study: Study, condition: Place) -> list[int]:
         return []
     found = json.loads(study.results.attrs.get("changes", "[]"))
     cell = study.layout.place(study.entries(condition)[0].cell, study.keys)
-    scalars = {str(key): x.item() for key, x in study.results.coords.items() if not x.ndim}
-    here = scalars | study.values(cell)
-    if all(isinstance(step, int) for step in found):
-        return [*found]
-    fits = [x for x in found if all(here.get(key) == y for key, y in x["where"].items())]
-    return [*max(fits, key=lambda x: len(x["where"]))["steps"]] if fits else []
+    selected = {str(key): x.item() for key, x in study.results.coords.items() if not x.ndim}
+    task = {key: x for key, x in (selected | study.values(cell)).items() if is_task_key(key)}
+    return next((entry["steps"] for entry in found if entry["where"] == task), [])
 
 
 def recovery(study: Study) -> pandas.DataFrame:
@@ -61,6 +59,6 @@ def _rows(study: Study, condition: Place) -> Iterator[dict[str, Any]]:
 
 
 def _times(before: Array, after: Array, elapsed: Array) -> Array:
-    high, low = before.max(), after.min()
+    high, low = np.fmax.reduce(before), np.fmin.reduce(after, axis=None)
     is_back = after >= low + SHARE * (high - low)
     return np.where(is_back.any(axis=1), elapsed[is_back.argmax(axis=1)], np.inf)

@@ -16,10 +16,12 @@ from softpg._engine.options import options_of
 from softpg._support import checks
 from softpg.algorithms import AGENTS
 from softpg.report import labels, metrics
+from softpg.report.finished import finished_part
 from softpg.report.intervals import carrier, interval
 from softpg.report.layout import Layout, Place
 from softpg.report.metrics import METRICS
 from softpg.sweeps import load_results
+from softpg.sweeps.change_points import is_task_key
 
 # What is tuned by default. Other keys change the problem, so their values are reported apart.
 _TUNED = (
@@ -37,10 +39,6 @@ MOST_IN_PAIRS = 6
 """Beyond this many contenders, each is compared only with the leader."""
 
 
-def is_of_task(key: str) -> bool:
-    return key.partition(".")[0] == "env"
-
-
 def _is_users_number(key: str, values: Array) -> bool:
     """Whether a key is a numeric option of a user's own algorithm or estimator."""
     known = {
@@ -51,14 +49,6 @@ def _is_users_number(key: str, values: Array) -> bool:
     }
     is_own = key.startswith("estimator.") or ("." not in key and key not in known)
     return is_own and values.dtype.kind in "if"
-
-
-def _with_default_named(results: xarray.Dataset) -> xarray.Dataset:
-    names = np.ravel(results["estimator"]).tolist() if "estimator" in results.coords else []
-    if "None" not in names or "default" in names:
-        return results
-    axis = results["estimator"]
-    return results.assign_coords(estimator=axis.where(axis != "None", "default"))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -101,8 +91,8 @@ class Study:
         tune: Sequence[str] | None = None,
     ) -> None:
         self.notices: list[str] = []
-        self.results, ran = self._finished(
-            results if isinstance(results, xarray.Dataset) else load_results(results)
+        self.results, ran = finished_part(
+            results if isinstance(results, xarray.Dataset) else load_results(results), self.notices
         )
         self.time = "step" if "step" in self.results.dims else "episode"
         self.layout = Layout(ran)
@@ -124,39 +114,13 @@ class Study:
         self._split_seeds()
         self._score()
 
-    def _finished(self, results: xarray.Dataset) -> tuple[xarray.Dataset, xarray.DataArray]:
-        """The seeds that have finished in every cell that has any, and a mask of those cells."""
-        if "diverged" not in results or "seed" not in results.dims:
-            raise ValueError("results must come from a sweep, with its seed dimension")
-        results = _with_default_named(results)
-        finished = results["diverged"].notnull().compute()  # Joining results leaves gaps of NaN.
-        if "finished" in results:
-            finished &= results["finished"].fillna(0).astype(bool)
-        ran = finished.any("seed")
-        complete = (finished | ~ran).all(ran.dims) & ran.any()
-        if not complete.any():
-            raise ValueError(
-                f"no seed has finished in every cell of the grid ({int(finished.sum()):,} "
-                f"of {finished.size:,} runs have): run the sweep with the whole grid first"
-            )
-        if not ran.all():
-            self.notices.append(
-                f"Only {int(ran.sum()):,} of {ran.size:,} settings have runs; the rest are left out."
-            )
-        if complete.all():
-            return results, ran
-        self.notices.append(
-            f"Only {int(complete.sum())} of {complete.size} seeds have finished; the rest are left out."
-        )
-        return results.isel(seed=complete.values), ran
-
     def _default_metric(self) -> str:
         """The exact value, unless a task has none."""
         if "final_value" not in self.results:
             return "final_return"
-        has = self.layout.table(self.results["final_value"].notnull()).any(axis=1)
-        tasks = self.layout.split(self.layout.cells, [*filter(is_of_task, self.keys)])
-        lost = self.layout.table(self.results["diverged"].astype(bool)).all(axis=1)
+        has = self.layout.table(self.results["final_value"].notnull())
+        tasks = self.layout.split(self.layout.cells, [*filter(is_task_key, self.keys)])
+        lost = self.layout.table(self.results["diverged"].astype(bool))
         is_known = all(has[cells].any() or lost[cells].all() for _, cells in tasks)
         return "final_value" if is_known else "final_return"
 
@@ -164,7 +128,7 @@ class Study:
         """As a condition, a key on which their grids differ would keep the contenders apart."""
         if _is_users_number(key, self.layout.levels[key]):
             return True
-        if is_of_task(key) or (key == "gamma" and self.metric.endswith(("value", "regret"))):
+        if is_task_key(key) or (key == "gamma" and self.metric.endswith(("value", "regret"))):
             return False
         contenders = self.layout.split(self.layout.cells, self.compared)
         return len({frozenset(self.layout.codes[key][x].tolist()) for _, x in contenders}) > 1

@@ -25,6 +25,7 @@ NOTES = {
     "worst that any contender fell to, back to the best that any had just before. They are counted "
     "to a bin's end, and are inf if the next change or the end comes first.",
 }
+_WARNINGS = ("diverged", "diverged_in_grid", "stuck", "on_edge", "carried_by")
 
 
 def opening(study: Study) -> str:
@@ -71,11 +72,12 @@ def remarks(study: Study, found: dict[str, pandas.DataFrame]) -> list[str]:
 
 
 def shown(study: Study, table: pandas.DataFrame) -> pandas.DataFrame:
-    """As text. A key that a row does not have is blank."""
+    """As text. A key that a row does not have is blank, and a column with no news is left out."""
 
     def text(key: str, cell: Any) -> str:
         if key in study.labels:
             return study.labels[key].get(cell, "")
         return f"{cell:,.0f}" if key.endswith("_steps") else short(cell)
 
-    return pandas.DataFrame({key: [text(key, x) for x in table[key].tolist()] for key in table})
+    keys = [str(key) for key in table if key not in _WARNINGS or table[key].astype(bool).any()]
+    return pandas.DataFrame({key: [text(key, x) for x in table[key].tolist()] for key in keys})

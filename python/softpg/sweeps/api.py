@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from softpg._support import checks
 from softpg.agents import Algorithm
-from softpg.sweeps import running
+from softpg.sweeps import origin, running
 from softpg.sweeps.experiment import BINS, SEEDS, Experiment
 from softpg.sweeps.folder import Folder
 
@@ -87,7 +87,7 @@ def sweep(
         running.run_into(folder, experiment, executor, shard, progress, accept_changes)
         dataset = _load(folder, experiment.plan)
     _tell_of_absent_info(dataset)
-    dataset.attrs["experiment"].experiment = experiment
+    origin.of(dataset).experiment = experiment
     _tell_of_divergence(dataset)
     return dataset
 

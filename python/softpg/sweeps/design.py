@@ -69,7 +69,7 @@ class Design:
                 grid[key] = chosen[key]
                 continue
             for kind in self.agents(chosen):
-                items = grid[key] = arguments.axis(options_of(kind), key, items)  # noqa: PLW2901
+                items = grid[key] = arguments.axis(options_of(kind), key, items)
         return grid
 
     def _unite(self, grids: list[Grid]) -> None:

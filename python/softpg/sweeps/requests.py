@@ -44,7 +44,8 @@ class Request:
         )
 
     def _contender(self, key: str, cell: cells.Cell, table: str) -> tuple[Any, dict[str, Any]]:
-        chosen = cell.get(key, {"label": None, "choice": self._identity[key], "options": {}})
+        sole: dict[str, Any] = {"label": None, "choice": self._identity[key], "options": {}}
+        chosen = cell.get(key, sole)
         prefix, handed = "env." * (key == "env"), self._handed.get(key)
         options = self._identity[table] | chosen["options"]
         options = {name: self._value(prefix + name, x) for name, x in options.items()}

@@ -8,8 +8,7 @@ import numpy as np
 
 from softpg._support import checks
 from softpg.rollout.recorders import Curves, bin_edges
-from softpg.sweeps import cells, change_points, values
-from softpg.sweeps.origin import Origin
+from softpg.sweeps import cells, change_points, origin, values
 
 if TYPE_CHECKING:
     import xarray
@@ -55,13 +54,13 @@ def dataset(
     }
     columns = cells.columns(dict(plan["grid"]).get(cells.SETTING, []))
     axes |= dict([("seed", np.array(plan["seeds"])), time_axis(plan["identity"])])
-    origin = Origin(values.text(plan["identity"]))
-    origin.plan = plan
-    return xarray.Dataset(
+    found = xarray.Dataset(
         {name: (list(axes)[: len(array.shape)], array) for name, array in arrays.items()},
         axes | {dimension(key): (cells.SETTING, column) for key, column in columns.items()},
-        {"experiment": origin, **change_points.attribute(plan), **made_by},
+        {"experiment": values.text(plan["identity"]), **change_points.attribute(plan), **made_by},
     )
+    found.encoding[origin.KEY] = origin.Origin(plan)
+    return found
 
 
 def check_plan(plan: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from softpg._support.version import made_by
 from softpg.agents import Algorithm
 from softpg.rollout.recorders import Curves
-from softpg.sweeps import blocks, cells, cohorts, contenders, requests, runs, selection
+from softpg.sweeps import blocks, cells, cohorts, contenders, origin, requests, runs, selection
 from softpg.sweeps.api import load_results
 from softpg.sweeps.experiment import Experiment
 from softpg.sweeps.results import time_axis
@@ -34,14 +34,17 @@ def retrain(results: "xarray.Dataset | str | os.PathLike[str]", /, **run: Any) -
     dataset = load_results(results) if isinstance(results, str | os.PathLike) else results
     if "experiment" not in getattr(dataset, "attrs", {}) or "diverged" not in dataset:
         raise TypeError("results must be a sweep's Dataset, with its attributes, or its folder")
-    origin = dataset.attrs["experiment"]
-    plan = getattr(origin, "plan", {"identity": json.loads(origin)})
+    source = origin.of(dataset)
+    if not selection.is_within(dataset, source.plan):
+        source = origin.from_attributes(dataset)
+    plan = source.plan
     stored, cell = selection.one_run(dataset, plan, run)
     seed = int(stored["seed"])
-    whole: Experiment | None = getattr(origin, "experiment", None)
+    whole: Experiment | None = source.experiment
     request = requests.Request(plan["identity"], run)
     known = whole or request.experiment([cell], [seed])
     alone = known.narrowed(cell, seed, known.budget, len(known.edges)) if whole else known
+    alone.record = {}
     if alone.groups[0].shares_stream:
         agent, curves = _in_cohort(alone, *_with_cohort(whole, request, plan, cell, seed))
     else:

@@ -41,6 +41,14 @@ def one_run(
     return run, _cell(run, plan, plains)
 
 
+def is_within(dataset: "xarray.Dataset", plan: dict[str, Any]) -> bool:
+    """Results that were joined keep the plan of their first part."""
+    known = {key: [*labels] for key, labels in _plains(plan).items()}
+    known[cells.SETTING] = [*range(len(dict(plan.get("grid", [])).get(cells.SETTING, [])))]
+    axes = (str(key) for key, x in dataset["diverged"].coords.items() if x.dims == (key,))
+    return all(np.isin(dataset[key], known.get(key, [])).all() for key in axes if key != "seed")
+
+
 def _is_option_of_a_choice(key: str, plains: dict[str, dict[Any, Any]]) -> bool:
     choices = [(x, y) for x in contenders.KEYS for y in plains.get(x, {}).values()]
     return any(key == "env." * (x == "env") + name for x, y in choices for name in y["options"])
@@ -113,7 +121,7 @@ def _cell(
             }
         )
     labels.pop(cells.SETTING, None)
-    cell = {"entropy" if k == "entropy_bonus" else k: x for k, x in labels.items() if x == x != ""}  # noqa: PLR0124
+    cell = {"entropy" if k == "entropy_bonus" else k: x for k, x in labels.items() if x == x != ""}
     for key in cell.keys() & contenders.KEYS:
         cell[key] = {"label": cell[key], "choice": cell[key], "options": {}}
     return {key: None if x == "None" else x for key, x in cell.items()}
