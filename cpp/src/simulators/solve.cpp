@@ -97,7 +97,14 @@ class TiledFlows {
     Doubles* row = tile(state / side, 0)[state % side];
     const std::int32_t* next_states = job_.next_states;
     const double* chances = job_.probabilities;
-    for (Size i = job_.offsets[pair], end = job_.offsets[pair + 1]; i < end; ++i) {
+    Size i = job_.offsets[pair];
+    const Size end = job_.offsets[pair + 1];
+    if (end - i == job_.states) {  // Every state is listed, so none needs looking up.
+      for (Doubles* cells = row; i + side <= end; i += side, cells += side * side) {
+        for (Size j = 0; j < side; ++j) cells[j] = fma(share, Doubles(chances[i + j]), cells[j]);
+      }
+    }
+    for (; i < end; ++i) {
       const auto next = static_cast<std::size_t>(next_states[i]);
       Doubles& cell = row[next / side * side * side + next % side];
       cell = fma(share, Doubles(chances[i]), cell);
