@@ -1,4 +1,4 @@
-"""python -m benchmarks.longevity: does a default agent still adapt after 10⁸ steps, in flat memory?"""
+"""python -m benchmarks.longevity: does a default agent still adapt after a long run, in flat memory?"""
 
 import resource
 
@@ -9,26 +9,19 @@ import softpg as pg
 MEANS = (1.0, 2.0, 3.0)
 
 
-def recovery(estimator: str, age: int, horizon: int = 3_000_000, bin_steps: int = 1000) -> None:
+def recovery(age: int, horizon: int = 200_000, bin_steps: int = 1000) -> None:
     """The steps until a bin of 1,000 earns 2.8 again, after the arms are reversed."""
     results = pg.sweep(
         pg.ActorCritic,
         "softpg/Bandit-v0",
-        grid={"estimator": [estimator], "log_barrier": [0, 0.001]},
         env_params={"means": MEANS, "swap_actions_at": age},
         seeds=8,
         steps=age + horizon,
         bins=(age + horizon) // bin_steps,
     )
-    rewards = results["reward"].sel(estimator=estimator, step=slice(age + 1, None))
-    waits = ((rewards > 2.8).argmax("step") + 1).where(
-        (rewards > 2.8).any("step"), np.inf
-    ) * bin_steps
-    for barrier, steps in zip(results["log_barrier"].values, waits.values, strict=True):
-        print(
-            f"{estimator}, age {age:,}, log_barrier {barrier}: {np.sort(steps).tolist()}",
-            flush=True,
-        )
+    good = results["reward"].sel(step=slice(age + 1, None)) > 2.8
+    waits = (good.argmax("step") + 1).where(good.any("step"), np.inf) * bin_steps
+    print(f"age {age:,}: {np.sort(waits).tolist()}", flush=True)
 
 
 def own_loop(steps: int = 10**8) -> None:
@@ -46,6 +39,5 @@ def own_loop(steps: int = 10**8) -> None:
 
 if __name__ == "__main__":
     own_loop()
-    for steps_before in (10**4, 10**6, 10**8):
-        for name in ("default", "guarded"):
-            recovery(name, steps_before)
+    for steps_before in (10**4, 10**6, 10**7):
+        recovery(steps_before)

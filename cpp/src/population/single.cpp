@@ -51,6 +51,7 @@ inline Size draw_one(const Policy& policy, Active active, const bool* mask, doub
 struct Taken {
   const double* probs;
   Size action;
+  double relevance = 1;  ///< Below 1 if the action has become less likely since.
 };
 
 inline Direction<false> textbook_direction(const auto& outputs, Taken taken, double advantage) {
@@ -76,7 +77,7 @@ template <class Units>
 void follow_advantage(const auto& outputs, const Units& scales, Taken taken, double advantage,
                       double barrier) {
   const double critic_step = scales.in_model_units(advantage) * outputs.critic_rate();
-  const double signal = scales.normalised(advantage);
+  const double signal = scales.normalised(advantage) * taken.relevance;
   const auto follow = [&](const auto& direction) {
     if (!__builtin_isfinite(direction.push + critic_step))
       fail("the update is not finite: the advantage is %g", advantage);
@@ -109,8 +110,28 @@ struct Pending {
   std::int32_t* rows() const { return reinterpret_cast<std::int32_t*>(memory + layout.rows); }
   std::int32_t* next_rows() const { return rows() + active; }
   double* numbers() const { return memory + layout.numbers; }
+  /// The steps that had been learned from at the decision. `observe` reuses its place.
+  double& age() const { return *next_values(); }
   double& waiting() const { return memory[layout.waiting]; }
 };
+
+/// As far as a policy keeps count.
+inline double steps_learned(const Policy& policy) {
+  const Extras* extras = extras_of(policy);
+  if (extras == nullptr || extras->scales == nullptr) return 0;
+  const auto row = [&](Size which) { return extras->scales[which * extras->scale_stride]; };
+  return row(Scales::steps) + row(Scales::pending);
+}
+
+/// Brings a late decision's probabilities up to date, and returns its relevance.
+[[gnu::noinline]] inline double refresh(const Policy& policy, Active now, double* probs,
+                                        Size action) {
+  const Scratch<bool> legal(policy.actions);
+  for (Size other = 0; other < policy.actions; ++other) legal[other] = probs[other] > 0;
+  const double before = probs[action];
+  draw_one(policy, now, legal.data(), 0, probs);
+  return probs[action] < before ? probs[action] / before : 1;
+}
 
 [[gnu::flatten]] Size act(const Act& given) {
   const Act job = given;
@@ -123,6 +144,7 @@ struct Pending {
     std::memcpy(decision.numbers(), job.observation, sizeof(double) * policy.dimensions);
   const Size action = draw_one(policy, now, job.mask, job.uniform, decision.probs());
   decision.waiting() = static_cast<double>(action + 1);
+  decision.age() = steps_learned(policy);
   return action;
 }
 
@@ -157,7 +179,8 @@ void learn_step(const auto& outputs, const auto& scales, Taken taken, double rew
   const Policy& policy = *job.policy;
   const Pending decision(policy, job.decision, job.decision_size);
   check_outcome(job, decision.waiting());
-  const Taken taken{decision.probs(), static_cast<Size>(decision.waiting()) - 1};
+  Taken taken{decision.probs(), static_cast<Size>(decision.waiting()) - 1};
+  const bool is_late = decision.age() != steps_learned(policy);
   Active next;
   double discount = 0;
   if (!job.terminated) {
@@ -167,6 +190,7 @@ void learn_step(const auto& outputs, const auto& scales, Taken taken, double rew
   }
   if (!is_frozen(policy)) [[likely]] {
     const Active now = active_in(policy, decision.rows(), decision.values());
+    if (is_late) taken.relevance = refresh(policy, now, decision.probs(), taken.action);
     with_outputs(policy, now, [&](const auto& outputs) {
       return with_scales(policy, [&](const auto& scales) {
         learn_step(outputs, scales, taken, job.reward, discount, next);

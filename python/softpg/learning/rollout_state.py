@@ -95,6 +95,17 @@ class RolloutState:
         """``decide``, for as long as ``transition.masked`` stays as it is."""
         return self._among_legal if self.transition.masked else self._among_all
 
+    def take_likeliest(self) -> None:
+        """Makes every decision from now on greedy."""
+        now = self.now
+
+        def choose() -> None:
+            np.copyto(now.actions, now.probs.argmax(axis=0), where=~np.isnan(now.probs[0]))
+
+        self._among_all, self._among_legal = (
+            _then(x, choose) for x in (self._among_all, self._among_legal)
+        )
+
     def _make_leaves(self, by_hand: bool) -> dict[Any, Any]:
         transition, count = self.transition, self.batch.samples
         leaves: dict[Any, Any] = {

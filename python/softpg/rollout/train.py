@@ -11,7 +11,6 @@ from softpg._engine.buffers import Array
 from softpg._support import checks
 from softpg._support import progress as bars
 from softpg.agents import Algorithm
-from softpg.learning.rollout_state import RolloutState
 from softpg.rollout import loop
 from softpg.rollout.continuing import Session
 from softpg.rollout.recorders import EpisodeLog
@@ -105,7 +104,7 @@ def run_for(
 
     try:
         if greedy:
-            _take_likeliest(rollout)
+            rollout.take_likeliest()
         with bars.bar(budget.amount, budget.unit, progress) as bar:
             learning, longest = not agent.frozen, log.longest_run
             loop.run(rollout, source, log.record, tick, learning=learning, longest_run=longest)
@@ -121,17 +120,6 @@ def run_for(
         )
     log.endings.check(rollout.batch.per_sample(np.arange(agent.population.size)))
     return _history(log, agent.learners)
-
-
-def _take_likeliest(rollout: RolloutState) -> None:
-    draw, now = rollout.decide, rollout.now
-
-    def decide() -> int:
-        broken = draw()
-        np.copyto(now.actions, now.probs.argmax(axis=0), where=~np.isnan(now.probs[0]))
-        return broken
-
-    rollout.decide = decide
 
 
 def _history(log: EpisodeLog, learners: int | None) -> History:
