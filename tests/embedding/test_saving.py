@@ -208,3 +208,15 @@ def test_a_frozen_agent_exports_no_step_sizes(tmp_path):
     agent.export(tmp_path / "policy")
     policy = np.frombuffer((tmp_path / "policy").read_bytes(), export.POLICY, 1, offset=16)[0]
     assert (policy["lr"], policy["critic_lr"], policy["gamma"]) == (0, 0, 0.99)
+
+
+@pytest.mark.parametrize("file", sorted(FIXTURES.glob("agent-2-*")), ids=os.path.basename)
+def test_format_2_carries_on_as_its_release_did(file):
+    before, after = json.loads((FIXTURES / "expected-agents-2.json").read_text())[file.stem]
+    agent, rng = pg.load(file), np.random.default_rng(1)
+    assert_allclose(agent.probs([0.3, -0.4]), before, rtol=1e-5)
+    for step in range(20):
+        agent.observe(rng.normal(), seen := rng.uniform(-1, 1, 2), step == 19)
+        agent.act(seen)
+    assert_allclose(agent.probs([0.3, -0.4]), after, rtol=1e-4)
+    assert np.abs(np.subtract(before, after)).max() > 1e-3

@@ -16,13 +16,15 @@ struct Broadcast {
 
 /// NumPy's functions of these names, and a * b + c. A truth is 1 or 0, and any other number counts
 /// as true.
-#define SOFTPG_OPERATIONS(X)                                                                    \
-  X(positive)                                                                                   \
-  X(negative)                                                                                   \
-  X(absolute) X(sign) X(floor) X(sqrt) X(exp) X(log) X(log1p) X(expm1) X(tanh) X(sin) X(cos)    \
-      X(isfinite) X(logical_not) X(add) X(subtract) X(multiply) X(divide) X(power) X(remainder) \
-          X(minimum) X(maximum) X(less) X(less_equal) X(equal) X(not_equal) X(logical_and)      \
-              X(logical_or) X(where) X(multiply_add)
+// clang-format off
+#define SOFTPG_OPERATIONS(X) \
+  X(positive) X(negative) X(absolute) X(sign) X(floor) X(sqrt) \
+  X(exp) X(log) X(log1p) X(expm1) X(tanh) X(sin) \
+  X(cos) X(isfinite) X(logical_not) X(add) X(subtract) X(multiply) \
+  X(divide) X(power) X(remainder) X(minimum) X(maximum) X(less) \
+  X(less_equal) X(equal) X(not_equal) X(logical_and) X(logical_or) X(where) \
+  X(multiply_add)
+// clang-format on
 
 #define SOFTPG_ENUMERATOR(name) name,
 enum class Operation : std::int32_t { SOFTPG_OPERATIONS(SOFTPG_ENUMERATOR) };
