@@ -25,7 +25,8 @@ def log(rng, rows):
 @pytest.mark.parametrize("kind", AGENTS)
 @pytest.mark.parametrize("model", MODELS, ids=str)
 def test_a_log_teaches_the_best_actions_in_any_units(rng, kind, model):
-    states, actions, rewards, probs = log(rng, 10_000)
+    rows = log(rng, 10_000)
+    states, actions, rewards, probs = (x[rows[1].argsort()] for x in rows)  # Order must not matter.
     agent = kind(3, spaces.Discrete(3, start=5), model=model, seed=0)
     agent.learn(states, actions + 5, 1000 * rewards - 1e6, probs)
     assert agent.probs([0, 1, 2])[[0, 1, 2], [2, 0, 1]].min() > 0.9
@@ -69,6 +70,7 @@ def test_a_log_that_does_not_cover_the_policy_is_refused(rng):
         ("rewards", [1, np.nan]),
         ("probs", [0.5, 0]),
         ("terminated", [True, False]),
+        ("next_observations", [1, 2]),
     ],
 )
 def test_a_bad_log_changes_nothing(name, value):
@@ -107,7 +109,8 @@ def test_the_steps_of_copies_are_summed():
     agent = pg.ActorCritic(2, 2, estimator="alt", lr=1, critic="fixed", seed=0)
     actors, active = agent.copies(5), np.array([True, True, True, True, False])
     states, rewards = np.array([0, 1, 1, 1, 0]), np.arange(1.0, 6)
-    actions, expected = actors.act(states), np.zeros((2, 2))
+    (actions, probs), expected = actors.act(states, return_prob=True), np.zeros((2, 2))
+    assert probs.tolist() == [0.5] * 5
     actors.observe(rewards, None, True, active=active)
     np.add.at(expected, (states[:4], actions[:4]), rewards[:4])
     assert_array_equal(agent.weights, expected)

@@ -80,6 +80,13 @@ def test_recovery_is_to_a_level_that_all_contenders_share():
     assert [x[0, 0] for x in axes.collections[-1].get_segments()] == [3, 7]
 
 
+def test_a_change_for_the_better_is_no_recovery():
+    results = results_of(np.ones((1, 1, 3)), env=["a"], agent=["dull"])
+    results["regret"] = results["reward"] * xarray.DataArray([5] * 3 + [2] * 7, dims=["step"])
+    results.attrs["changes"] = json.dumps([{"where": {"env": "a"}, "steps": [3]}])
+    assert pg.report.recovery(Study(results, "mean_regret")).empty
+
+
 def test_forty_contenders(rng):
     scores = rng.normal(size=(40, 4)) / 100 + np.arange(40)[:, None]
     study = Study(results_of(scores, agent=[f"agent {x}" for x in range(40)]))

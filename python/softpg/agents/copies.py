@@ -2,8 +2,7 @@
 
 from typing import Any, Protocol
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from softpg._support import checks
 from softpg.agents.decisions import PopulationDecision, refuse_diverged
@@ -36,11 +35,21 @@ class Copies:
         *,
         active: ArrayLike | None = None,
         greedy: bool = False,
-    ) -> NDArray[np.int64]:
-        """Draws an action for each actor, or for those that are ``active``."""
+        return_prob: bool = False,
+    ) -> Any:
+        """Draws an action for each actor, or for those that are ``active``.
+
+        With ``return_prob``, it gives the actions and their probabilities.
+        """
         with self._agent._lock:
             actions = self._decision.act(observations, mask, active, checks.flag("greedy", greedy))
-        return actions + int(self._agent.action_space.start)
+            probs = (
+                self._decision.probs_taken(greedy)
+                if checks.flag("return_prob", return_prob)
+                else None
+            )
+        actions += int(self._agent.action_space.start)
+        return actions if probs is None else (actions, probs)
 
     def observe(
         self,

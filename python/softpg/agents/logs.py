@@ -66,18 +66,24 @@ def update(sizes: dict[str, Array], learner: Learner, step: Step) -> None:
 
 
 def replay(rollout: RolloutState, log: Log, next_observations: Any, terminated: Any) -> None:
-    """Hands every learner each row in turn."""
+    """Hands every learner each row, shuffled: a sorted log would teach its last part best."""
     transition, rows = rollout.transition, log.actions.shape
     ended = checks.stretched("terminated", checks.flags("terminated", terminated), rows)
     if next_observations is None and not ended.all():
         raise ValueError("next_observations is needed where terminated is false")
+    if next_observations is not None and terminated is True:
+        raise ValueError(
+            "next_observations would go unused, as terminated is True: pass terminated=False, or a "
+            "flag for each row"
+        )
     reached = log.vectors
     if next_observations is not None:
         layout = rollout.population.layout
         reached = layout.vectors(next_observations, rows, "next_observations", ~ended)
     transition.masked = log.legal is not None
     seen, later, mask = transition.observations.T, transition.next_observations.T, transition.mask.T
-    for row, is_last in enumerate(ended.tolist()):
+    order = np.random.default_rng(0).permutation(len(ended))
+    for row, is_last in zip(order.tolist(), ended[order].tolist(), strict=True):
         seen[:] = log.vectors[row]
         if log.legal is not None:
             mask[:] = log.legal[row]

@@ -34,6 +34,7 @@ def recovery(study: Study) -> pandas.DataFrame:
     The curve is the regret if that was recorded, or else the reward. It has recovered once it is
     80% of the way from the worst that any contender fell to, back to the best that any had just
     before. The steps are infinite if that does not happen before the next change or the end.
+    A change after which no curve fell has nothing to recover from, and no rows.
     """
     return study.frame(row for x in study.places(study.conditions) for row in _rows(study, x))
 
@@ -54,11 +55,13 @@ def _rows(study: Study, condition: Place) -> Iterator[dict[str, Any]]:
         if len(before) and after.any():
             gains = -means if is_exact else means
             times = _times(gains[:, before[-1]], gains[:, after], ends[after] - change)
-            for entry, time in zip(entries, times, strict=True):
+            for entry, time in zip(entries, times, strict=False):
                 yield study.values(entry.place) | {"curve": name, "change": change, "steps": time}
 
 
 def _times(before: Array, after: Array, elapsed: Array) -> Array:
     high, low = np.fmax.reduce(before), np.fmin.reduce(after, axis=None)
+    if not low < high:
+        return np.empty(0)
     is_back = after >= low + SHARE * (high - low)
     return np.where(is_back.any(axis=1), elapsed[is_back.argmax(axis=1)], np.inf)

@@ -67,7 +67,9 @@ def remarks(study: Study, found: dict[str, pandas.DataFrame]) -> list[str]:
     if any(len(study.entries(condition)) > MOST_IN_PAIRS for condition in conditions):
         said.append("Each contender is compared with the one that led on the choosing seeds.")
     if "recovery" not in found and any(changes(study, condition) for condition in conditions):
-        said.append("The task changes too often for the bins to show recovery: use more bins.")
+        said.append(
+            "No recovery is shown: no curve fell at a change, or there are too few bins to tell."
+        )
     return said
 
 
