@@ -73,8 +73,8 @@ def draw(rows: list[Row], path: str) -> None:
         axes.plot(statistics.geometric_mean(ratios), height, "|", color="black", markersize=14)
     axes.axvline(1, color="#D55E00", linewidth=1)
     axes.axvline(2, color="grey", linewidth=1, linestyle=":")
+    axes.set_xscale("log", base=2)
     axes.set(
-        xscale="log",
         ylim=(len(groups) - 0.4, -0.6),
         xlabel="times as fast as the fastest peer: each case, and their geometric mean",
     )
