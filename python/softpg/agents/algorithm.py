@@ -264,9 +264,8 @@ class Algorithm(Agent):
                 "learn takes discounted policy-gradient steps on a softmax, so it does not suit "
                 "average_reward, or an algorithm with a policy of its own"
             )
-        sizes = self._online_step_sizes(None)
-        if self.population.weights.is_adaptive:  # Adam applies the agent's own.
-            sizes = self.population.numbers
+        is_adaptive = self.population.weights.is_adaptive  # Adam applies the agent's own sizes.
+        sizes = self.population.numbers if is_adaptive else self._online_step_sizes(None)
         program = Program(
             self, self.population, Use(keyed=True), functools.partial(logs.update, sizes)
         )

@@ -162,13 +162,11 @@ class Learner(WeightsHandle):
 
     def uniform(self, size: int | None = None) -> Value:
         """A fresh number in (0, 1), or a vector of them, from the learner's own stream."""
-        size = None if size is None else checks.whole("size", size, high=2**20)
-        return uniform(self._graph, self._population.generator.words, size)
+        return uniform(self._graph, self._population.generator.words, _checked_size(size))
 
     def normal(self, size: int | None = None) -> Value:
         """The same from the standard normal distribution."""
-        size = None if size is None else checks.whole("size", size, high=2**20)
-        return normal(self._graph, self._population.generator.words, size)
+        return normal(self._graph, self._population.generator.words, _checked_size(size))
 
     def call(self, function: Callable[..., Any], *values: Any, size: int | None = None) -> Value:
         """Runs your own function at every step, on arrays whose rows are samples.
@@ -176,10 +174,9 @@ class Learner(WeightsHandle):
         It returns a number for each row or, with ``size``, that many. Rows may belong to different
         learners, so it must treat each by itself.
         """
-        size = None if size is None else checks.whole("size", size, high=2**20)
         nodes = [as_value(self._graph, value).node for value in values]
         name = f"the result of {getattr(function, '__name__', 'function')}"
-        return call(self._graph, function, nodes, size, name)
+        return call(self._graph, function, nodes, _checked_size(size), name)
 
     def ascend_exactly(self, when: Any) -> None:
         """Where ``when`` holds, steps by ``lr`` along the true gradient of an exact critic's MDP."""
@@ -191,3 +188,7 @@ class Learner(WeightsHandle):
 
         inputs: list[Node] = [node_of(self._graph, when, None, "when")]
         self._change("ascend", inputs, bind)
+
+
+def _checked_size(size: int | None) -> int | None:
+    return None if size is None else checks.whole("size", size, high=2**20)

@@ -102,7 +102,6 @@ class Episode(Stretch):
 class Loop(abc.ABC):
     """A loop of a rule. Each rollout has ``Trajectories`` for it, under this key in its leaves."""
 
-    first_capacity = 15
     most_steps = 2**31 - 1
     """A rollout is told when a trajectory reaches this length, or the capacity."""
 

@@ -15,13 +15,11 @@ from softpg.critics import LearnedCritic
 from softpg.learning.gradients import option
 from softpg.learning.learner import Learner
 from softpg.learning.population import Population
-from softpg.learning.state import State, StateHandle, Table
+from softpg.learning.state import ANYWHERE, State, StateHandle, Table
 from softpg.learning.steps import Step
 from softpg.learning.weights import WeightsHandle
 from softpg.models import Features
 from softpg.models.linear_map import LinearMap
-
-_ANYWHERE: list[Node | None] = [None, None]
 
 
 def _factors(node: Node | None, name: str) -> list[tuple[Any, Any]]:
@@ -192,8 +190,8 @@ class _Recording:
 
     def _is_first(self) -> Value:
         table = self.table("is_first", 1)
-        is_first = table.look(self.graph, _ANYWHERE)
-        table.assign(self.graph, _ANYWHERE, "is_first", 0)
+        is_first = table.look(self.graph, ANYWHERE)
+        table.assign(self.graph, ANYWHERE, "is_first", 0)
         return is_first
 
     def _next_action(self) -> Value:
@@ -204,9 +202,9 @@ class _Recording:
         for index, prob in enumerate(probs):
             action = where((below <= threshold) & (prob > 0), index, action)
             below = below + prob
-        self.table("next_action", -1).assign(graph, _ANYWHERE, "next_action", action)
+        self.table("next_action", -1).assign(graph, ANYWHERE, "next_action", action)
         table = self.table("next_vector", 0, self.population.layout.size)
-        table.assign(graph, _ANYWHERE, "next_vector", observation.vector)
+        table.assign(graph, ANYWHERE, "next_vector", observation.vector)
         return action
 
 
@@ -303,7 +301,7 @@ class Program(_Recording):
             return buffers.nothing
         graph, population = Graph(), self.population
         planned, seen = (
-            self.tables[x].look(graph, _ANYWHERE) for x in ("next_action", "next_vector")
+            self.tables[x].look(graph, ANYWHERE) for x in ("next_action", "next_vector")
         )
         legal = as_reals(graph.root, graph.root.leaf("mask", population.num_actions, bool))
         drawn = as_reals(graph.root, graph.root.leaf("action", None, np.int32))

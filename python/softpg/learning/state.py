@@ -15,6 +15,8 @@ from softpg._support import checks, memory
 from softpg.learning.steps import Observation, features_of
 from softpg.models import FeatureMap
 
+ANYWHERE: list[Node | None] = [None, None]
+"""The features with which to index what is not kept per state."""
 _ONE_ACTION = (
     "state is indexed by an observation alone. For a number per action, declare it with "
     'size="actions", read table[observation][action], and add x * step.one_hot to change one entry'
@@ -126,11 +128,9 @@ class Table:
 
     def restart(self, graph: Graph, ended: Value) -> None:
         """Records the return to ``initial`` at an episode's end."""
-        first = graph.root.add(
-            "initial", (), None, size=self.size, view=lambda binding: self._first(binding)
-        )
-        now = self.look(graph, [None, None])
-        self.assign(graph, [None, None], "state", where(ended, Value(graph, first), now))
+        first = graph.root.add("initial", (), None, size=self.size, view=self._first)
+        now = self.look(graph, ANYWHERE)
+        self.assign(graph, ANYWHERE, "state", where(ended, Value(graph, first), now))
 
     def _first(self, binding: Binding) -> Array:
         first = binding.leaves[self, "initial"]
@@ -144,12 +144,12 @@ class StateHandle:
         self._graph, self._table, self._name = graph, table, name
 
     def get(self) -> Any:
-        return self if self._table.per == "state" else self._table.look(self._graph, [None, None])
+        return self if self._table.per == "state" else self._table.look(self._graph, ANYWHERE)
 
     def set(self, value: Any) -> None:
         if self._table.per == "state":
             raise TypeError(f"{self._name} is kept per state: assign to {self._name}[observation]")
-        self._table.assign(self._graph, [None, None], self._name, value)
+        self._table.assign(self._graph, ANYWHERE, self._name, value)
 
     def __getitem__(self, observation: Observation) -> Value:
         if isinstance(observation, tuple):

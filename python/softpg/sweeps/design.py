@@ -155,4 +155,4 @@ class Design:
             for key in sorted(several):
                 found, firsts = np.unique(picks[key], return_index=True)
                 cells += firsts[~np.isin(found, picks[key][cells])].tolist()
-        return [*cells]
+        return cells
