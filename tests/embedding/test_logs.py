@@ -134,3 +134,12 @@ def test_threads_share_an_agent_by_keys():
     (thread := threading.Thread(target=agent.act, args=[0])).start()
     thread.join()
     assert agent.decisions.thread == thread.ident
+
+
+def test_a_bad_return_prob_leaves_no_decision_waiting():
+    agent = pg.ActorCritic(2, 2, seed=0)
+    for actor, seen in ((agent, 0), (agent.copies(2), [0, 1])):
+        with pytest.raises((TypeError, ValueError), match="return_prob"):
+            actor.act(seen, return_prob="yes")
+        with pytest.raises(RuntimeError, match="act"):
+            actor.observe(1.0, seen)

@@ -99,6 +99,7 @@ class Agent(AgentOptions, abc.ABC):
         made before its ``observe``. ``active`` marks the learners of a population that take part.
         With ``return_prob``, it also gives the probability with which that action was chosen.
         """
+        return_prob = return_prob is not False and checks.flag("return_prob", return_prob)
         with self._lock:
             decisions = self.decisions
             decision = decisions.open.get(key)
@@ -116,7 +117,7 @@ class Agent(AgentOptions, abc.ABC):
             decisions.open[key] = decision
             if key is not None and (decisions.resting or decisions.retired):
                 decisions.wake(key)
-            if return_prob is not False and checks.flag("return_prob", return_prob):
+            if return_prob:
                 return action + self._first_action, self._plain(decision.probs_taken(greedy))
         return action + self._first_action
 

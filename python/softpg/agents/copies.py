@@ -41,13 +41,10 @@ class Copies:
 
         With ``return_prob``, it gives the actions and their probabilities.
         """
+        greedy, return_prob = checks.flag("greedy", greedy), checks.flag("return_prob", return_prob)
         with self._agent._lock:
-            actions = self._decision.act(observations, mask, active, checks.flag("greedy", greedy))
-            probs = (
-                self._decision.probs_taken(greedy)
-                if checks.flag("return_prob", return_prob)
-                else None
-            )
+            actions = self._decision.act(observations, mask, active, greedy)
+            probs = self._decision.probs_taken(greedy) if return_prob else None
         actions += int(self._agent.action_space.start)
         return actions if probs is None else (actions, probs)
 
