@@ -41,6 +41,7 @@ struct SummaryCall {
   }
 };
 
+template <bool is_forward>
 struct RecurrenceCall {
   template <class T>
   static Recurrence<T> job(const Part<T>& part) {
@@ -50,7 +51,8 @@ struct RecurrenceCall {
             part.operand(0, part.length),
             part.operand(1, part.length),
             part.operand(2, 1),
-            part.result(0, part.length)};
+            part.result(0, part.length),
+            is_forward};
   }
 };
 
@@ -98,7 +100,8 @@ pybind11::dict xla_handlers() {
   add("softmax", handler<NormalisingCall<Softmax>>);
   add("log_softmax", handler<NormalisingCall<LogSoftmax>>);
   add("summary", handler<SummaryCall>);
-  add("recurrence", handler<RecurrenceCall>);
+  add("recurrence", handler<RecurrenceCall<false>>);
+  add("forward_recurrence", handler<RecurrenceCall<true>>);
   return handlers;
 }
 

@@ -25,6 +25,7 @@ struct Recurrence {
   const T* decays = nullptr;
   const T* ends = nullptr;  ///< [outer, inner]: y after the last step.
   T* out = nullptr;
+  bool is_forward = false;  ///< Then y[t - 1] is what decays, and `ends` comes before the steps.
 };
 
 }  // namespace softpg
