@@ -45,6 +45,13 @@ struct Policy {
 
   Shape rows() const { return logits.shape().first(split.axis); }
 
+  /// The shape of several sums of each row.
+  std::vector<py::ssize_t> stacked(Size count) const {
+    std::vector<py::ssize_t> shape{count};
+    shape.insert(shape.end(), rows().begin(), rows().end());
+    return shape;
+  }
+
   template <class T>
   Logits<T> view() {
     if (split.axis + 1 == std::ssize(logits.shape())) starts = logits.row_starts(half);
@@ -99,16 +106,35 @@ py::object logsumexp(handle logits, handle axis, handle mask, handle temperature
   return policy.compute(shape, py::none(), plain_job<LogSumExp>);
 }
 
-py::object entropy(handle logits, handle mask, handle temperature) {
-  Policy policy(logits, mask, temperature);
-  return policy.compute(policy.rows(), py::none(), plain_job<Entropy>);
+/// Runs make_job(logits, out, sums), and returns a number for each row. If `keeps_sums`, it is
+/// paired with the `count` sums that its gradient needs.
+template <class MakeJob>
+py::object per_row(Policy& policy, bool keeps_sums, Size count, MakeJob make_job) {
+  py::object sums;
+  const py::object values =
+      policy.compute(policy.rows(), py::none(), [&]<class T>(Logits<T> view, T* out) {
+        if (!keeps_sums) return make_job(view, out, static_cast<T*>(nullptr));
+        py::array_t<T> kept(policy.stacked(count));
+        sums = kept;
+        return make_job(view, out, kept.mutable_data());
+      });
+  return keeps_sums ? py::make_tuple(values, sums) : values;
 }
 
+template <bool keeps_sums>
+py::object entropy(handle logits, handle mask, handle temperature) {
+  Policy policy(logits, mask, temperature);
+  return per_row(policy, keeps_sums, 3, []<class T>(Logits<T> view, T* out, T* sums) {
+    return Entropy<T>{view, out, sums};
+  });
+}
+
+template <bool keeps_sums>
 py::object log_prob(handle logits, handle taken, handle mask, handle temperature) {
   Policy policy(logits, mask, temperature);
   Operand actions = numbers(taken, "actions");
-  return policy.compute(policy.rows(), py::none(), [&]<class T>(Logits<T> view, T* out) {
-    return LogProb<T>{view, actions.match(policy.rows()).as_indices(), out};
+  return per_row(policy, keeps_sums, 2, [&]<class T>(Logits<T> view, T* out, T* sums) {
+    return LogProb<T>{view, actions.match(policy.rows()).as_indices(), out, sums};
   });
 }
 
@@ -164,31 +190,32 @@ py::object logit_gradient(handle logits, handle actions, handle advantages, hand
 }
 
 /// As logit_gradient, but the guard reads `signs`: autograd's advantages come scaled and negated.
-py::object scaled_gradient(handle logits, handle actions, handle weights, handle signs,
-                           handle estimator, handle mask, handle temperature) {
+py::object log_prob_gradient(handle logits, handle kept, handle actions, handle weights,
+                             handle signs, handle estimator, handle mask, handle temperature) {
   Policy policy(logits, mask, temperature);
   Seen seen(actions, weights, estimator, policy.rows());
+  Operand sums = numbers(kept, "sums");
   Operand guide = numbers(signs, "advantages");
   return policy.compute(policy.logits.shape(), py::none(), [&]<class T>(Logits<T> view, T* out) {
-    LogitGradient<T> job{view, seen.view<T>(), out};
-    job.experience.signs = guide.match(policy.rows()).as<T>();
-    return job;
+    return LogProbGradient<T>{view, sums.match(policy.stacked(2)).as<T>(), seen.view<T>(),
+                              guide.match(policy.rows()).as<T>(), out};
   });
 }
 
-py::object entropy_gradient(handle logits, handle given, handle mask, handle temperature) {
+py::object entropy_gradient(handle logits, handle kept, handle given, handle mask,
+                            handle temperature) {
   Policy policy(logits, mask, temperature);
+  Operand sums = numbers(kept, "sums");
   Operand weights = numbers(given, "weights");
   return policy.compute(policy.logits.shape(), py::none(), [&]<class T>(Logits<T> view, T* out) {
-    return EntropyGradient<T>{view, weights.match(policy.rows()).as<T>(), out};
+    return EntropyGradient<T>{view, sums.match(policy.stacked(3)).as<T>(),
+                              weights.match(policy.rows()).as<T>(), out};
   });
 }
 
 py::object row_sums(handle logits, handle mask, handle temperature, bool sums_logits) {
   Policy policy(logits, mask, temperature);
-  std::vector<py::ssize_t> shape{4};
-  shape.insert(shape.end(), policy.rows().begin(), policy.rows().end());
-  return policy.compute(shape, py::none(), [&]<class T>(Logits<T> view, T* out) {
+  return policy.compute(policy.stacked(4), py::none(), [&]<class T>(Logits<T> view, T* out) {
     return RowSums<T>{view, sums_logits, out};
   });
 }
@@ -285,11 +312,13 @@ void register_policy(py::module_& module) {
   module.def("softmax", elementwise<Softmax>);
   module.def("log_softmax", elementwise<LogSoftmax>);
   module.def("logsumexp", logsumexp);
-  module.def("entropy", entropy);
-  module.def("log_prob", log_prob);
+  module.def("entropy", entropy<false>);
+  module.def("entropy_and_sums", entropy<true>);
+  module.def("log_prob", log_prob<false>);
+  module.def("log_prob_and_sums", log_prob<true>);
   module.def("sample", sample);
   module.def("logit_gradient", logit_gradient);
-  module.def("scaled_gradient", scaled_gradient);
+  module.def("log_prob_gradient", log_prob_gradient);
   module.def("entropy_gradient", entropy_gradient);
   module.def("weight_gradient", weight_gradient);
 }

@@ -2,7 +2,7 @@
 // in policy.hpp is written once. A value that belongs to a row is a vector in both.
 #pragma once
 
-#include "simd/lanes.hpp"
+#include "simd/half.hpp"
 #include "softpg/population.hpp"
 
 namespace softpg::SOFTPG_TARGET {
@@ -57,6 +57,12 @@ struct Across {
   }
   V stored(Size action) const { return lanes.load(out[action]); }
   void store(Size action, V x) const { lanes.store(out[action], x); }
+  /// Stores `chosen` at the action taken, and other(place) at the rest.
+  void store_all(V taken, V chosen, auto other) const {
+    each([&](Size action) {
+      store(action, select(is_taken(action, taken), chosen, other(action)));
+    });
+  }
 
   V per_row(const T* values) const { return rows.load(values); }
   void set_per_row(T* values, V x) const { rows.store(values, x); }
@@ -96,24 +102,28 @@ struct Across {
 };
 
 /// One row spread along the lanes, for many actions. A place is a Lanes.
-template <class T>
+template <class T, class Stored = T>
 struct Along {
   using Number = T;
   using V = Vector<T>;
   Size row;
   Size actions;
-  const T* logits;
+  const Stored* logits;
   const bool* mask;
-  T* out;
-  const T* next = logits;  ///< A row to fetch while sums keep the processor busy.
+  Stored* out;
+  const Stored* next = logits;  ///< A row to fetch while sums keep the processor busy.
 
-  V unmasked(auto place) const { return place.load(logits); }
+  V unmasked(auto place) const { return load_widened(place, logits); }
   V logit(auto place) const {
     if (mask == nullptr && place.is_full) return unmasked(place);
     return select(place.load_or(mask, true), unmasked(place), V(-infinity<T>));
   }
   V stored(auto place) const { return place.load(out); }
-  void store(auto place, V x) const { place.store(out, x); }
+  void store(auto place, V x) const { store_rounded(place, out, x); }
+  void store_all(Size taken, V chosen, auto other) const {
+    each([&](auto place) { store(place, other(place)); });
+    store(Lanes<T, false>{taken, 1}, chosen);
+  }
 
   V per_row(const T* values) const { return V(values[row]); }
   void set_per_row(T* values, V x) const { values[row] = x.get(0); }
@@ -121,9 +131,7 @@ struct Along {
   Flags<T> is_taken(auto place, Size taken) const {
     return lane_numbers<T>() == V(T(taken - place.start));
   }
-  V logit_of(Size taken) const {
-    return V(mask == nullptr || mask[taken] ? logits[taken] : -infinity<T>);
-  }
+  V logit_of(Size taken) const { return V(logit(Lanes<T, false>{taken, 1}).get(0)); }
   V stored_of(Size taken) const { return V(out[taken]); }
 
   template <class Body>

@@ -138,9 +138,8 @@ void store_logit_gradient(const Layout& rows, const Experience<T>& seen,
   const Vector<T> total = store_exponentials(rows, inverse_temperature);
   const auto taken = rows.taken(seen.actions);
   const auto rule = estimator_rule(
-      Flags<T>(seen.estimator == Estimator::reg), Flags<T>(guarded),
-      seen.signs ? rows.per_row(seen.signs) : advantage, [&] { return logit_sum; },
-      [&] { return rows.stored_of(taken) / total; });
+      Flags<T>(seen.estimator == Estimator::reg), Flags<T>(guarded), advantage,
+      [&] { return logit_sum; }, [&] { return rows.stored_of(taken) / total; });
   store_gradient(rows, taken, unless_spared(rule, advantage),
                  zero_unless(rule.centred, advantage) / total,
                  [&](auto place) { return rows.stored(place); });

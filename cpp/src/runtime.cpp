@@ -27,6 +27,7 @@ Target choose_target() {
 Target best_target() {
 #ifdef __x86_64__
   __builtin_cpu_init();
+  // F16C, which the AVX2 kernels also use, came no later than FMA on any maker's processors.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Target::baseline;
   const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&

@@ -53,6 +53,12 @@ def entropy(logits: ArrayLike, mask: _Optional, temperature: float, /) -> NDArra
 def log_prob(
     logits: ArrayLike, actions: ArrayLike, mask: _Optional, temperature: float, /
 ) -> NDArray[Any]: ...
+def entropy_and_sums(
+    logits: ArrayLike, mask: _Optional, temperature: float, /
+) -> tuple[NDArray[Any], NDArray[Any]]: ...
+def log_prob_and_sums(
+    logits: ArrayLike, actions: ArrayLike, mask: _Optional, temperature: float, /
+) -> tuple[NDArray[Any], NDArray[Any]]: ...
 def sample(
     logits: ArrayLike, source: Generator | NDArray[Any], mask: _Optional, temperature: float, /
 ) -> NDArray[Any]: ...
@@ -66,8 +72,9 @@ def logit_gradient(
     out: object,
     /,
 ) -> NDArray[Any]: ...
-def scaled_gradient(
+def log_prob_gradient(
     logits: ArrayLike,
+    sums: ArrayLike,
     actions: ArrayLike,
     weights: ArrayLike,
     signs: ArrayLike,
@@ -77,7 +84,7 @@ def scaled_gradient(
     /,
 ) -> NDArray[Any]: ...
 def entropy_gradient(
-    logits: ArrayLike, weights: ArrayLike, mask: _Optional, temperature: float, /
+    logits: ArrayLike, sums: ArrayLike, weights: ArrayLike, mask: _Optional, temperature: float, /
 ) -> NDArray[Any]: ...
 def weight_gradient(
     weights: ArrayLike,

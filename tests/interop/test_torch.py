@@ -12,7 +12,7 @@ from torch.testing import assert_close
 import formulas
 import softpg as pg
 from softpg.interop import torch as ops
-from softpg.interop.torch import operators, small
+from softpg.interop.torch import direct, operators
 
 DEVICE = os.environ.get("SOFTPG_TEST_DEVICE", "cpu")
 
@@ -221,17 +221,62 @@ def test_other_types_and_devices(batch, estimator, dtype, tolerance, has_kernels
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_small_batches_get_what_large_ones_do(batch, dtype, monkeypatch):
+def test_the_direct_way_gives_what_the_general_one_does(batch, dtype, monkeypatch):
     logits, actions, advantages, old, options = batch
     old[0, 0] = -1e4 if advantages[0, 0] > 0 else 1e4  # Its ratio is out of a float's range.
     made = functions(actions, advantages, old, options | {"padding_mask": None}).values()
     results = [value_and_gradient(f, logits.to(dtype)) for f in made]
-    assert all("Linearised" in value.grad_fn.name() for value, _ in results)
+    assert all("Scored" in value.grad_fn.name() for value, _ in results)
     if dtype == torch.float64:
         small_logits = logits.clone().requires_grad_()
         assert all(torch.autograd.gradgradcheck(f, small_logits, fast_mode=True) for f in made)
-    monkeypatch.setattr(small, "_MOST_LOGITS", 0)
+    monkeypatch.setattr(direct, "_found", lambda *_: None)
     assert_close(results, [value_and_gradient(f, logits.to(dtype)) for f in made])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda z, a: ops.selective_log_softmax(z, a),
+        lambda z, a: ops.selective_log_softmax(z.bfloat16(), a).float(),
+        lambda z, a: ops.selective_log_softmax(z, a, estimator="guarded", padding_mask=a > 0),
+        lambda z, a: ops.selective_log_softmax(z, torch.stack([a, a // 2], 1)),
+        lambda z, a: ops.entropy(z),
+        lambda z, a: ops.entropy(z, padding_mask=a > 0),
+        lambda z, a: ops.policy_loss(z, a, a - 5.0),
+        lambda z, a: ops.linear_log_softmax(z, torch.eye(60).repeat(700, 1), a)[0],
+        lambda z, a: ops.gae(z, z**2, -z, 0.9, 0.8, axis=0),
+        lambda z, a: ops.reward_to_go(z, 0.9, axis=1),
+        lambda z, a: ops.group_advantages(z, axis=0),
+    ],
+)
+def test_a_batch_of_backward_passes(function):
+    logits = torch.randn(3, 60, generator=torch.Generator().manual_seed(0))
+    each, together = (
+        torch.autograd.functional.jacobian(
+            lambda z: function(z, torch.tensor([0, 7, 59])), logits, vectorize=vectorize
+        )
+        for vectorize in (False, True)
+    )
+    assert each.any()
+    assert_close(together, each, atol=1e-5, rtol=1e-2)
+
+
+def test_buffers_that_are_reused_before_the_backward_pass():
+    logits, index = torch.zeros(1, 4, requires_grad=True), torch.tensor([1])
+    mask, advantages = torch.ones(1, 4, dtype=torch.bool), torch.ones(1)
+    loss, entropy = ops.policy_loss(logits, index, advantages), ops.entropy(logits, mask=mask)
+    index[0], advantages[0], mask[0, 0] = 3, 5, False
+    assert torch.autograd.grad(loss, logits)[0].tolist() == [[0.25, -0.75, 0.25, 0.25]]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        entropy.sum().backward()
+
+
+@pytest.mark.parametrize("actions", [2, 60])
+def test_the_gradient_of_a_near_certain_action_keeps_its_digits(actions):
+    logits = torch.zeros(actions).index_fill(0, torch.tensor(0), 40).requires_grad_()
+    (found,) = torch.autograd.grad(ops.selective_log_softmax(logits, torch.tensor(0)), logits)
+    assert found[0].item() == pytest.approx((actions - 1) * np.exp(-40), rel=1e-5, abs=0)
 
 
 def test_sampling():
@@ -333,8 +378,8 @@ def test_one_compiled_graph_holds_them_all():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda z, a: ops.selective_log_softmax(z, a + 3), "actions must be from 0 to 2"),
-        (lambda z, a: ops.selective_log_softmax(z, a.float()), "actions must be integers"),
+        (lambda z, a: ops.selective_log_softmax(z, a + 3), "index must be from 0 to 2"),
+        (lambda z, a: ops.selective_log_softmax(z, a.float()), "index must be integers"),
         (lambda z, a: ops.policy_loss(z, a, z[:, :1]), r"advantages must have shape \(2,\)"),
         (lambda z, a: ops.policy_loss(z, a, a, estimator="atl"), "Did you mean 'alt'"),
         (lambda z, a: ops.entropy(z, mask=z > 1), "no legal action in row 0"),

@@ -7,7 +7,6 @@ import torch
 from torch.testing import assert_close
 
 from softpg.interop import torch as ops
-from softpg.interop.torch import small
 from softpg.interop.torch.operators import run
 
 HALVES = [torch.bfloat16, torch.float16]
@@ -40,8 +39,7 @@ def test_results_round_as_in_pytorch(dtype):
 @pytest.mark.parametrize("dtype", HALVES)
 @pytest.mark.parametrize("actions", [3, 47, 48, 1001, 50_257])
 @pytest.mark.parametrize("estimator", ["reg", "guarded"])
-def test_only_the_last_rounding_differs_from_float32(dtype, actions, estimator, monkeypatch):
-    monkeypatch.setattr(small, "_MOST_LOGITS", 0)  # It would sum a float32 loss in another order.
+def test_only_the_last_rounding_differs_from_float32(dtype, actions, estimator):
     torch.manual_seed(0)
     whole = (4 * torch.randn(2, 3 if actions > 2000 else 71, actions + 2)).to(dtype)
     for logits in (
@@ -64,10 +62,10 @@ def test_only_the_last_rounding_differs_from_float32(dtype, actions, estimator, 
 def test_no_temporary_is_the_size_of_the_logits():
     logits = torch.randn(8, 9, 20_000).bfloat16()[:, :-1].requires_grad_()
     for index in (torch.zeros(8, 8).long(), torch.zeros(8, 8, 5).long()):
-        tracemalloc.start()  # It sees NumPy's memory, and the profiler PyTorch's.
         with torch.profiler.profile(profile_memory=True) as profile:
+            tracemalloc.start()  # It sees NumPy's memory, and the profiler PyTorch's.
             torch.autograd.grad(ops.selective_log_softmax(logits, index).sum(), logits)
             peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+            tracemalloc.stop()
         assert peak < 1.2 * logits.nbytes
         assert max(event.cpu_memory_usage for event in profile.events()) < logits.nbytes / 20

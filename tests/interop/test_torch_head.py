@@ -9,9 +9,11 @@ from softpg.interop import torch as ops
 from softpg.interop.torch import head, operators
 
 
-@pytest.fixture(params=["kernels", "formulas"], autouse=True)
+@pytest.fixture(params=["kernels", "formulas", "whole"], autouse=True)
 def small_tiles(request, monkeypatch):
-    """The formulas are what other devices run."""
+    """The formulas are what other devices run. A head within one tile is taken whole."""
+    if request.param == "whole":
+        return
     monkeypatch.setitem(head._TILES, True, (5, 5 * 64))
     if request.param == "formulas":
         monkeypatch.setattr(operators, "has_kernels", lambda _: False)

@@ -18,7 +18,8 @@ struct Logits {
   double temperature = 1;
   const std::int64_t* starts = nullptr;  ///< Where in `data` each row is, if `inner` is 1.
   /// If it is not plain, `data` and any result like the logits hold numbers of 16 bits. Then T must
-  /// be float, in which all sums are taken, and `inner` 1. WeightGradient is always plain.
+  /// be float, in which all sums are taken, and `inner` 1. The jobs from Entropy to Sample allow
+  /// it.
   Storage storage = Storage::plain;
 };
 
@@ -28,7 +29,6 @@ struct Experience {
   const std::int64_t* actions = nullptr;
   const T* advantages = nullptr;
   Estimator estimator = Estimator::reg;
-  const T* signs = nullptr;  ///< For LogitGradient: what the guard reads in place of advantages.
 };
 
 template <class T>
@@ -52,13 +52,15 @@ struct LogSumExp {
 template <class T>
 struct Entropy {
   Logits<T> logits;
-  T* out = nullptr;  ///< [rows]
+  T* out = nullptr;   ///< [rows]
+  T* sums = nullptr;  ///< Optional, [3, rows]: the first of RowSums, for the gradient.
 };
 
 /// The gradient of weights * entropy.
 template <class T>
 struct EntropyGradient {
   Logits<T> logits;
+  const T* sums = nullptr;     ///< From Entropy.
   const T* weights = nullptr;  ///< [rows]
   T* out = nullptr;            ///< Like the logits.
 };
@@ -67,7 +69,18 @@ template <class T>
 struct LogProb {
   Logits<T> logits;
   const std::int64_t* actions = nullptr;
-  T* out = nullptr;  ///< [rows]
+  T* out = nullptr;   ///< [rows]
+  T* sums = nullptr;  ///< Optional, [2, rows]: the first of RowSums, for the gradient.
+};
+
+/// As LogitGradient, in one pass.
+template <class T>
+struct LogProbGradient {
+  Logits<T> logits;
+  const T* sums = nullptr;  ///< From LogProb.
+  Experience<T> experience;
+  const T* signs = nullptr;  ///< [rows]: what the guard reads in place of the advantages.
+  T* out = nullptr;          ///< Like the logits.
 };
 
 /// With d = (z - max z) / temperature and e = exp(d): max z, sum(e) - 1, sum(e * d) and, if asked

@@ -2,7 +2,6 @@
 // a row alone, so a row gives the same bits in any batch.
 #pragma once
 
-#include "arrays/half.hpp"
 #include "layouts.hpp"
 #include "simd/transpose.hpp"
 #include "softpg/arrays.hpp"
@@ -72,65 +71,85 @@ template <class T, class Formula>
   return result;
 }
 
-template <class T, class Formula>
-[[gnu::flatten, gnu::noinline]] Size wide_rows(const Block<T> block, Formula formula) {
-  constexpr Size longest_requested_row = 65536 / sizeof(T);  // Three must fit the cache.
+template <class T, class Stored, class Formula>
+[[gnu::flatten, gnu::noinline]] Size wide_rows(const Block<Stored> block, Formula formula) {
+  // This row, the next and any result must fit the second-level cache together.
+  const Size longest_requested_row = (block.out ? 65536 : 400000) / Size{sizeof(Stored)};
   const Size actions = block.rows.length;
   Size result = 0;
   for (Size i = 0, row = block.begin; row < block.end; ++i, ++row) {
     const bool ahead = row + 1 < block.end && actions <= longest_requested_row;
-    result |= formula(
-        Along<T>{row, actions, block.rows[i], block.mask ? block.mask + row * actions : nullptr,
-                 block.out ? block.out + i * actions : nullptr, block.rows[i + Size{ahead}]});
+    result |= formula(Along<T, Stored>{
+        row, actions, block.rows[i], block.mask ? block.mask + row * actions : nullptr,
+        block.out ? block.out + i * actions : nullptr, block.rows[i + Size{ahead}]});
   }
   return result;
 }
 
-/// Calls body(block) on a few rows at a time, widened to float, and narrows what it stores.
-template <class Body>
-Size half_blocks(const Logits<float>& logits, float* out, Size begin, Size end, Body body) {
-  const Size actions = logits.actions;
-  const Size most = actions <= longest_narrow_row ? tile_rows : larger(1, 4096 / actions);
-  const RowList<const std::uint16_t> rows{reinterpret_cast<const std::uint16_t*>(logits.data),
-                                          logits.starts, actions};
-  const Scratch<float> room(most * actions);
+template <class T, class Formula>
+Size any_rows(const Block<T>& block, Formula formula) {
+  if (block.rows.length > longest_narrow_row) return wide_rows<T>(block, formula);
+  return with_count<2, 3, 4>(block.rows.length,
+                             [&](auto count) { return narrow_rows(block, count, formula); });
+}
+
+template <class From, class To>
+[[gnu::noinline]] void convert_numbers(const From* from, Size count, To* to) {
+  each_vector<float>(0, count,
+                     [&](auto lanes) { store_rounded(lanes, to, load_widened(lanes, from)); });
+}
+
+/// Narrow rows are transposed as floats, so they are widened first, a tile at a time.
+template <class Half, class Formula>
+Size half_rows(const Block<Half>& block, Formula formula) {
+  const Size actions = block.rows.length;
+  if (actions > longest_narrow_row) return wide_rows<float>(block, formula);
+  alignas(64) float room[longest_narrow_row * tile_rows];
   Size result = 0;
-  for (Size first = begin; first < end; first += most) {
-    const Size count = smaller(most, end - first);
-    const Size together = logits.starts ? 1 : count;
+  for (Size first = 0; first < block.end - block.begin; first += tile_rows) {
+    const Size row = block.begin + first;
+    const Size count = smaller(tile_rows, block.end - row);
+    const Size together = block.rows.starts ? 1 : count;
     for (Size i = 0; i < count; i += together)
-      widen(logits.storage, rows[first + i], together * actions, room.data() + i * actions);
-    result |= body(Block<float>{{room.data(), nullptr, actions},
-                                out ? room.data() : nullptr,
-                                logits.mask,
-                                first,
-                                first + count});
-    if (out != nullptr) {
-      narrow(logits.storage, room.data(), count * actions,
-             reinterpret_cast<std::uint16_t*>(out) + first * actions);
-    }
+      convert_numbers(block.rows[first + i], together * actions, room + i * actions);
+    const Block<float> wide{
+        {room, nullptr, actions}, block.out ? room : nullptr, block.mask, row, row + count};
+    result |= any_rows(wide, formula);
+    if (block.out != nullptr) convert_numbers(room, count * actions, block.out + first * actions);
   }
   return result;
+}
+
+/// Calls body(block) on each thread's share of the rows.
+template <class Stored, class T, class Body>
+Size each_block(const Logits<T>& logits, T* out, Body body) {
+  const Size actions = logits.actions;
+  const RowList<const Stored> rows{reinterpret_cast<const Stored*>(logits.data), logits.starts,
+                                   actions};
+  const Size grain = actions <= longest_narrow_row ? tile_rows : 1;
+  return in_parallel(logits.rows, actions, grain, [&](Size begin, Size end) {
+    Stored* own = out ? reinterpret_cast<Stored*>(out) + begin * actions : nullptr;
+    return body(Block<Stored>{rows.from(begin), own, logits.mask, begin, end});
+  });
 }
 
 /// Calls formula(rows) on every row of the last axis, and returns the results' bitwise or.
 /// What the formula stores goes to `out`. If that is null, only narrow rows may store.
 template <class T, class Formula>
 Size each_row(const Logits<T>& logits, T* out, Formula formula) {
-  const Size actions = logits.actions;
-  const auto walk = [&](const Block<T>& block) {
-    if (actions > longest_narrow_row) return wide_rows(block, formula);
-    return with_count<2, 3, 4>(actions,
-                               [&](auto count) { return narrow_rows(block, count, formula); });
-  };
-  const Size grain = actions <= longest_narrow_row ? tile_rows : 1;
-  return in_parallel(logits.rows, actions, grain, [&](Size begin, Size end) {
-    if constexpr (std::is_same_v<T, float>) {
-      if (logits.storage != Storage::plain) return half_blocks(logits, out, begin, end, walk);
-    }
-    const RowList<const T> rows{logits.data, logits.starts, actions};
-    return walk({rows.from(begin), out ? out + begin * actions : nullptr, logits.mask, begin, end});
-  });
+  if (logits.storage != Storage::plain) fail("this job takes no logits of 16 bits");
+  return each_block<T>(logits, out, [&](const auto& block) { return any_rows(block, formula); });
+}
+
+/// As each_row, for logits of 16 bits too. On wide rows, the formula may not read what it stored.
+template <class T, class Formula>
+Size each_row_of_any_storage(const Logits<T>& logits, T* out, Formula formula) {
+  if constexpr (std::is_same_v<T, float>) {
+    const auto body = [&](const auto& block) { return half_rows(block, formula); };
+    if (logits.storage == Storage::bfloat16) return each_block<BFloat16>(logits, out, body);
+    if (logits.storage == Storage::float16) return each_block<Float16>(logits, out, body);
+  }
+  return each_row(logits, out, formula);
 }
 
 /// Rows that run down a middle axis already have one row in each lane. Long ones are copied out a

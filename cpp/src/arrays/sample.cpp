@@ -36,8 +36,8 @@ Size narrow_down(const Weight* weights, Size count, double& threshold) {
 
 /// A wide row is searched by part, then vector, then lane. Those choices are made in double, so
 /// a rare action keeps its probability in float too, and the row needs no working memory.
-template <class T>
-Size sample_rows(const Along<T>& row, const Sample<T>& job, Vector<T> inverse_temperature) {
+template <class T, class Stored>
+Size sample_rows(const Along<T, Stored>& row, const Sample<T>& job, Vector<T> inverse_temperature) {
   constexpr Size most_parts = 256;
   constexpr Size leaf = 16 * width<T>;
   const Vector<T> top = row.greatest();
@@ -91,7 +91,7 @@ Size sample(const Sample<T>& job) {
                                  inverse_temperature_of(job.logits)](const auto& rows) {
     return sample_rows(rows, job, inverse_temperature);
   };
-  if (each_row<T>(job.logits, nullptr, formula) != 0) {
+  if (each_row_of_any_storage<T>(job.logits, nullptr, formula) != 0) {
     fail("logits must have a finite maximum and no NaN to be sampled, but row %td does not",
          first_out_of_range(job.out, job.logits.rows, job.logits.actions));
   }

@@ -44,31 +44,6 @@ Size log_sum_exp(const LogSumExp<T>& job) {
 }
 
 template <class T>
-Size entropy(const Entropy<T>& job) {
-  check_logits(job.logits);
-  const auto formula = [out = job.out, inverse_temperature =
-                                           inverse_temperature_of(job.logits)](const auto& rows) {
-    rows.set_per_row(out, spread(rows, inverse_temperature).entropy());
-    return 0;
-  };
-  return each_row<T>(job.logits, nullptr, formula);
-}
-
-template <class T>
-Size log_prob(const LogProb<T>& job) {
-  check_logits(job.logits);
-  check_range("actions", job.actions, job.logits.rows, job.logits.actions);
-  return each_row<T>(
-      job.logits, nullptr,
-      [job, inverse_temperature = inverse_temperature_of(job.logits)](const auto& rows) {
-        const Spread<T> sums = spread(rows, inverse_temperature);
-        const Vector<T> logit = rows.logit_of(rows.taken(job.actions));
-        rows.set_per_row(job.out, (logit - sums.top) * inverse_temperature - sums.log_total());
-        return 0;
-      });
-}
-
-template <class T>
 Size transpose_array(const Transpose<T>& job) {
   return in_parallel(job.rows, job.columns / 2, tile_rows, [&](Size begin, Size end) {
     transpose(RowList<T>{job.out, nullptr, job.columns}.from(begin), end - begin,
@@ -84,6 +59,4 @@ SOFTPG_FLOAT_KERNELS(Transpose, transpose_array)
 SOFTPG_FLOAT_KERNELS(Softmax, softmax)
 SOFTPG_FLOAT_KERNELS(LogSoftmax, log_softmax)
 SOFTPG_FLOAT_KERNELS(LogSumExp, log_sum_exp)
-SOFTPG_FLOAT_KERNELS(Entropy, entropy)
-SOFTPG_FLOAT_KERNELS(LogProb, log_prob)
 }  // namespace softpg

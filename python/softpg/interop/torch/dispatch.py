@@ -9,6 +9,7 @@ from torch import Tensor
 from softpg.interop.torch.tensors import is_transformed
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -18,13 +19,18 @@ def is_plain(tensor: Tensor) -> bool:
         and type(tensor) in _PLAIN_TYPES
         and not (tensor.is_meta or torch._C._len_torch_dispatch_stack() or is_transformed())
         and not torch._C._get_tracing_state()
-        and not torch._C._functorch.is_legacy_batchedtensor(tensor)
+        and not _is_legacy_batched(tensor)
     )
 
 
-def is_differentiated() -> bool:
-    """Whether a backward pass needs a derivative of its own, which only the formulas have."""
-    return torch.is_grad_enabled() or is_transformed()
+def is_batched(tensor: Tensor) -> bool:
+    """Whether it is one of the many slopes of ``is_grads_batched`` or a vectorised Jacobian."""
+    return not torch.compiler.is_compiling() and _is_legacy_batched(tensor)
+
+
+def needs_formulas(*slopes: Tensor) -> bool:
+    """Whether a backward pass is itself differentiated or batched, which the kernels cannot be."""
+    return torch.is_grad_enabled() or is_transformed() or any(map(is_batched, slopes))
 
 
 class Operator:

@@ -26,11 +26,11 @@ def in_range(name: str, actions: Tensor, count: int) -> Tensor:
 
 
 def log_prob(logits: Tensor, actions: Tensor, mask: Tensor | None, temperature: float) -> Tensor:
-    actions = in_range("actions", actions, logits.shape[-1])
+    """The actions must be ``in_range``."""
     return log_probs(logits, mask, temperature).gather(-1, actions[..., None])[..., 0]
 
 
-def scaled_gradient(
+def log_prob_gradient(
     logits: Tensor,
     actions: Tensor,
     weights: Tensor,

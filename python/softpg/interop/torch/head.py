@@ -30,6 +30,10 @@ _TILES = {True: (1024, 2**21), False: (4096, 2**26)}
 """On the CPU and elsewhere: the most tokens, and the most logits."""
 _MOST_WORDS = {True: 2**12, False: 2**14}
 """With few tokens, it is a tile's weights and their gradient that must stay in the cache."""
+_USUAL_WIDTH = 512
+"""A narrower layer has room for more words."""
+_KEPT_SHARE = 1 / 4
+"""Logits that fill no more of a tile than this are kept whole, which spares finding them twice."""
 _IS_X86 = platform.machine() == "x86_64"
 
 
@@ -37,11 +41,15 @@ def _parts(count: int, most: int) -> list[slice]:
     return [slice(start, min(count, start + most)) for start in range(0, count, most)]
 
 
+def _most_words(hidden: Tensor) -> int:
+    return _MOST_WORDS[hidden.is_cpu] * max(1, _USUAL_WIDTH // max(1, hidden.shape[1]))
+
+
 def _tiling(hidden: Tensor, weight: Tensor) -> tuple[list[slice], list[slice]]:
     """The ranges of tokens, and of words."""
     tokens, logits = _TILES[hidden.is_cpu]
     fitting = logits // max(1, min(tokens, len(hidden))) // 64 * 64
-    words = min(_MOST_WORDS[hidden.is_cpu], fitting)
+    words = min(_most_words(hidden), fitting)
     return _parts(len(hidden), tokens), _parts(len(weight), words)
 
 
@@ -213,13 +221,14 @@ def _whole(
     weight: Tensor,
     bias: Maybe,
     index: Tensor,
-    counted: Tensor,
+    counted: Maybe,
     estimator: str,
     temperature: float,
 ) -> tuple[Tensor, Tensor]:
-    """From all the logits at once, for derivatives other than one backward pass."""
+    """From all the logits at once: for a small head, and derivatives other than one backward pass."""
     layer = weight.to(hidden.dtype), None if bias is None else bias.to(hidden.dtype)
-    logits = widened(torch.nn.functional.linear(torch.where(counted[:, None], hidden, 0), *layer))
+    hidden = hidden if counted is None else torch.where(counted[:, None], hidden, 0)
+    logits = widened(torch.nn.functional.linear(hidden, *layer))
     options: Any = {"padding_mask": counted, "temperature": temperature}
     return (
         policy.selective_log_softmax(logits, index, estimator=estimator, **options),
@@ -237,11 +246,13 @@ def _differentiate(ctx: Any, *slopes: Tensor) -> tuple[Maybe, ...]:
     hidden, weight, bias, index, counted, found = ctx.saved_tensors
     layer = hidden, weight, bias
     needed, options = list(ctx.needs_input_grad[:3]), (ctx.estimator, ctx.temperature)
-    if dispatch.is_differentiated():
+    if dispatch.needs_formulas(*slopes):
         inputs = [x for x, is_needed in zip(layer, needed, strict=True) if is_needed]
         with torch.enable_grad():
             results = _whole(*layer, index, counted, *options)
-        gradients = iter(torch.autograd.grad(results, inputs, slopes[:2], create_graph=True))
+        gradients = iter(
+            torch.autograd.grad(results, inputs, slopes[:2], create_graph=torch.is_grad_enabled())
+        )
     else:
         both = torch.where(counted[:, None], torch.stack(slopes[:2], 1), 0)
         gradients = iter(_backward(*layer, index, found, both, *options, needed))
@@ -249,6 +260,12 @@ def _differentiate(ctx: Any, *slopes: Tensor) -> tuple[Maybe, ...]:
 
 
 _forward.differentiate(_remember, _differentiate)
+
+
+def _is_small(hidden: Tensor, weight: Tensor) -> bool:
+    return len(hidden) * len(weight) <= _KEPT_SHARE * _TILES[hidden.is_cpu][1] and len(
+        weight
+    ) <= _most_words(hidden)
 
 
 def _check_layer(hidden: Tensor, weight: Tensor, bias: Maybe) -> None:
@@ -287,10 +304,14 @@ def linear_log_softmax(
     if checked("index", index, shape).is_floating_point():
         raise TypeError(f"index must be integers, got {index.dtype}")
     counted = flags("padding_mask", padding_mask, shape)
-    counted = torch.ones_like(index, dtype=torch.bool) if counted is None else counted.expand(shape)
+    counted = None if counted is None else counted.expand(shape).flatten()
     if hidden.dtype != torch.float64 and not hidden.is_meta and torch.is_autocast_enabled(device):
         hidden = hidden.to(torch.get_autocast_dtype(device))
     rows = hidden.reshape(index.numel(), hidden.shape[-1]), weight, bias, index.flatten().long()
-    function = _whole if is_transformed() else _forward
-    results = function(*rows, counted.flatten(), estimator, checked_temperature(temperature))
+    options = estimator, checked_temperature(temperature)
+    if is_transformed() or (dispatch.is_plain(hidden) and _is_small(rows[0], weight)):
+        results = _whole(*rows, counted, *options)
+    else:
+        counted = torch.ones_like(rows[3], dtype=torch.bool) if counted is None else counted
+        results = _forward(*rows, counted, *options)
     return results[0].reshape(shape), results[1].reshape(shape)

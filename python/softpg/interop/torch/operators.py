@@ -6,7 +6,7 @@ from torch import Tensor
 
 from softpg import _core
 from softpg.interop.torch import formulas, normalisation
-from softpg.interop.torch.dispatch import is_differentiated, operator
+from softpg.interop.torch.dispatch import needs_formulas, operator
 from softpg.interop.torch.tensors import (
     empty_result,
     has_kernels,
@@ -19,8 +19,18 @@ from softpg.interop.torch.tensors import (
 def run(name: str, logits: Tensor, *arguments: Any) -> Tensor:
     """Each kernel has a formula of the same name and arguments."""
     if has_kernels(logits):
-        return natively(getattr(_core, name), logits, *arguments)
+        found: Tensor = natively(getattr(_core, name), logits, *arguments)
+        return found
     return getattr(formulas, name)(logits, *arguments).contiguous()
+
+
+def _gradient(name: str, logits: Tensor, sums: Tensor, *arguments: Any) -> Tensor:
+    """A kernel takes the sums of its forward pass. A formula starts again from the logits."""
+    return run(name, logits, *[sums] * has_kernels(logits), *arguments)
+
+
+def _without_sums(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    return values.contiguous(), values.new_zeros((count, *values.shape))
 
 
 def _per_row(logits: Tensor, *others: Any) -> Tensor:
@@ -38,7 +48,7 @@ def _cleared(gradient: Tensor, counted: Tensor | None) -> Tensor:
     return gradient
 
 
-@operator("selective_log_softmax", _per_row)
+@operator("selective_log_softmax", lambda *arguments: _without_sums(_per_row(*arguments), 2))
 def log_prob(
     logits: Tensor,
     actions: Tensor,
@@ -47,17 +57,26 @@ def log_prob(
     mask: Tensor | None,
     counted: Tensor | None,
     temperature: float,
-) -> Tensor:
-    """log π(A), whose backward pass is the estimator's e_A - c·π.
+    name: str,
+) -> tuple[Tensor, Tensor]:
+    """log π(A), and the sums for a backward pass that is the estimator's e_A - c·π.
 
     The guard reads the advantages. Without them, it takes a descent on the result for granted.
+    ``name`` is the caller's for the actions.
     """
-    return run("log_prob", logits, actions, mask, temperature)
+    if not has_kernels(logits):
+        actions = formulas.in_range(name, actions, logits.shape[-1])
+        return _without_sums(formulas.log_prob(logits, actions, mask, temperature), 2)
+    try:
+        return natively(_core.log_prob_and_sums, logits, actions, mask, temperature)
+    except ValueError as error:
+        raise ValueError(str(error).replace("actions must", f"{name} must")) from None
 
 
 @operator("log_prob_backward", like_logits)
 def _log_prob_backward(
     logits: Tensor,
+    sums: Tensor,
     actions: Tensor,
     weights: Tensor,
     signs: Tensor,
@@ -67,7 +86,8 @@ def _log_prob_backward(
     counted: Tensor | None,
     origin: str,
 ) -> Tensor:
-    gradient = run("scaled_gradient", logits, actions, weights, signs, estimator, mask, temperature)
+    arguments = actions, weights, signs, estimator, mask, temperature
+    gradient = _gradient("log_prob_gradient", logits, sums, *arguments)
     return finished(gradient, logits, estimator, mask, counted, origin)
 
 
@@ -84,18 +104,28 @@ def finished(
     return _cleared(gradient, counted)
 
 
-@operator("entropy", _per_row)
+@operator("entropy", lambda *arguments: _without_sums(_per_row(*arguments), 3))
 def entropy(
     logits: Tensor, mask: Tensor | None, counted: Tensor | None, temperature: float
-) -> Tensor:
-    return run("entropy", logits, mask, temperature)
+) -> tuple[Tensor, Tensor]:
+    """With the sums for the backward pass."""
+    if has_kernels(logits):
+        return natively(_core.entropy_and_sums, logits, mask, temperature)
+    return _without_sums(formulas.entropy(logits, mask, temperature), 3)
 
 
 @operator("entropy_backward", like_logits)
 def _entropy_backward(
-    logits: Tensor, weights: Tensor, mask: Tensor | None, temperature: float, counted: Tensor | None
+    logits: Tensor,
+    sums: Tensor,
+    weights: Tensor,
+    mask: Tensor | None,
+    temperature: float,
+    counted: Tensor | None,
 ) -> Tensor:
-    return _cleared(run("entropy_gradient", logits, weights, mask, temperature), counted)
+    return _cleared(
+        _gradient("entropy_gradient", logits, sums, weights, mask, temperature), counted
+    )
 
 
 @operator("sample", lambda *arguments: _per_row(*arguments).long())
@@ -105,33 +135,35 @@ def sample(logits: Tensor, uniforms: Tensor, mask: Tensor | None, temperature: f
     return formulas.sample(logits, uniforms, mask, temperature)
 
 
-def _remember_log_prob(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    logits, actions, advantages, ctx.estimator, mask, counted, ctx.temperature = inputs
+def _remember_log_prob(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    logits, actions, advantages, ctx.estimator, mask, counted, ctx.temperature, _ = inputs
     ctx.origin = normalisation.RAW if ctx.estimator == "reg" else normalisation.origin_of(logits)
-    save(ctx, logits, actions, advantages, mask, counted)
+    ctx.mark_non_differentiable(output[1])
+    save(ctx, logits, output[1], actions, advantages, mask, counted)
 
 
-def _differentiate_log_prob(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
-    logits, actions, advantages, mask, counted = ctx.saved_tensors
+def _differentiate_log_prob(ctx: Any, weights: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    logits, sums, actions, advantages, mask, counted = ctx.saved_tensors
     signs = -weights if advantages is None else advantages
-    arguments = logits, actions, weights, signs, ctx.estimator, mask, ctx.temperature
-    if not is_differentiated():
-        return _log_prob_backward(*arguments, counted, ctx.origin), *[None] * 6
-    gradient = formulas.scaled_gradient(*arguments)
-    return finished(gradient, logits, ctx.estimator, mask, counted, ctx.origin), *[None] * 6
+    arguments = actions, weights, signs, ctx.estimator, mask, ctx.temperature
+    if not needs_formulas(weights):
+        return _log_prob_backward(logits, sums, *arguments, counted, ctx.origin), *[None] * 7
+    gradient = formulas.log_prob_gradient(logits, *arguments)
+    return finished(gradient, logits, ctx.estimator, mask, counted, ctx.origin), *[None] * 7
 
 
-def _remember_entropy(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+def _remember_entropy(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     *tensors, ctx.temperature = inputs
-    save(ctx, *tensors)
+    ctx.mark_non_differentiable(output[1])
+    save(ctx, *tensors, output[1])
 
 
-def _differentiate_entropy(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
-    logits, mask, counted = ctx.saved_tensors
-    arguments = logits, weights, mask, ctx.temperature
-    if is_differentiated():
-        return _cleared(formulas.entropy_gradient(*arguments), counted), None, None, None
-    return _entropy_backward(*arguments, counted), None, None, None
+def _differentiate_entropy(ctx: Any, weights: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    logits, mask, counted, sums = ctx.saved_tensors
+    arguments = weights, mask, ctx.temperature
+    if needs_formulas(weights):
+        return _cleared(formulas.entropy_gradient(logits, *arguments), counted), None, None, None
+    return _entropy_backward(logits, sums, *arguments, counted), None, None, None
 
 
 log_prob.differentiate(_remember_log_prob, _differentiate_log_prob)

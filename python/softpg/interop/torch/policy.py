@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from softpg._support import checks, estimator_rule
-from softpg.interop.torch import formulas, operators, several, small
+from softpg.interop.torch import direct, formulas, operators, several
 from softpg.interop.torch.tensors import (
     checked,
     checked_temperature,
@@ -56,9 +56,9 @@ def check_estimator(estimator: str) -> None:
         )
 
 
-def _indices(actions: Tensor, legal: Tensor | None, counted: Tensor | None) -> Tensor:
+def _indices(name: str, actions: Tensor, legal: Tensor | None, counted: Tensor | None) -> Tensor:
     if actions.is_floating_point():
-        raise TypeError(f"actions must be integers, got {actions.dtype}")
+        raise TypeError(f"{name} must be integers, got {actions.dtype}")
     if counted is None:
         return actions.long()
     # Padding may name any action, such as -100.
@@ -68,6 +68,7 @@ def _indices(actions: Tensor, legal: Tensor | None, counted: Tensor | None) -> T
 
 def _log_probs(
     logits: Tensor,
+    name: str,
     actions: Tensor,
     advantages: Tensor | None,
     estimator: str,
@@ -77,12 +78,13 @@ def _log_probs(
 ) -> tuple[Tensor, Tensor | None]:
     check_estimator(estimator)
     legal, counted = _masks(logits, mask, padding_mask, temperature)
-    actions = _indices(checked("actions", actions, logits.shape[:-1]), legal, counted)
+    actions = _indices(name, checked(name, actions, logits.shape[:-1]), legal, counted)
     if not is_transformed():
-        logs = operators.log_prob(
-            logits, actions, advantages, estimator, legal, counted, temperature
+        logs, _ = operators.log_prob(
+            logits, actions, advantages, estimator, legal, counted, temperature, name
         )
     else:
+        actions = formulas.in_range(name, actions, logits.shape[-1])
         logs = formulas.log_prob(_blanked(logits, counted), actions, legal, temperature)
     return _zero_at_padding(logs, counted), counted
 
@@ -102,7 +104,7 @@ def _several_log_probs(
         scored = counted[..., None] if scored is None else scored & counted[..., None]
     rows = None if scored is None else scored.expand(index.shape).any(-1)
     legal, counted = _masks(logits, mask, rows, temperature)
-    index = _indices(index, legal, scored)
+    index = _indices("index", index, legal, scored)
     if not is_transformed():
         logs = several.log_probs(logits, index, estimator, legal, counted, temperature)[0]
     else:
@@ -133,7 +135,7 @@ def selective_log_softmax(
 
     if estimator != "reg" or row_mask is not None or padding_mask is not None:
         return general(logits)
-    return small.scored(general, logits, (index,), mask, temperature)
+    return direct.scored(general, logits, (index,), mask, temperature)
 
 
 def _selected(
@@ -152,11 +154,10 @@ def _selected(
     if index.ndim == checked("logits", logits).ndim > 0:
         options = estimator, mask, padding_mask, temperature
         return _several_log_probs(logits, index, scored, *options).to(logits.dtype)
-    checked("index", index, logits.shape[:-1])
     if scored is not None:
         counted = flags("padding_mask", padding_mask, shape)
         padding_mask = scored if counted is None else scored & counted
-    logs, _ = _log_probs(logits, index, None, estimator, mask, padding_mask, temperature)
+    logs, _ = _log_probs(logits, "index", index, None, estimator, mask, padding_mask, temperature)
     return logs.to(logits.dtype)
 
 
@@ -175,7 +176,7 @@ def entropy(
     return (
         general(logits)
         if padding_mask is not None
-        else small.scored(general, logits, (), mask, temperature)
+        else direct.scored(general, logits, (), mask, temperature)
     )
 
 
@@ -186,7 +187,7 @@ def _entropy(
     if is_transformed():
         entropies = formulas.entropy(_blanked(logits, counted), legal, temperature)
     else:
-        entropies = operators.entropy(logits, legal, counted, temperature)
+        entropies, _ = operators.entropy(logits, legal, counted, temperature)
     return _zero_at_padding(entropies, counted).to(logits.dtype)
 
 
@@ -249,7 +250,7 @@ def _mean_loss(
     def general(logits: Tensor) -> Tensor:
         given = [_constant(name, values, logits) for name, values in constants.items()]
         logs, counted = _log_probs(
-            logits, actions, given[0], estimator, mask, padding_mask, temperature
+            logits, "actions", actions, given[0], estimator, mask, padding_mask, temperature
         )
         losses, _ = terms(torch, logs, *(_zero_at_padding(x, counted) for x in given))
         return losses.sum() / (
@@ -259,7 +260,7 @@ def _mean_loss(
     if estimator != "reg" or padding_mask is not None:
         return general(logits)
     per_row = actions, *constants.values()
-    return small.scored(general, logits, per_row, mask, temperature, terms)
+    return direct.scored(general, logits, per_row, mask, temperature, terms)
 
 
 def policy_loss(

@@ -8,7 +8,7 @@ from torch import Tensor
 from softpg import _core
 from softpg._support import checks
 from softpg.interop.torch import formulas
-from softpg.interop.torch.dispatch import is_plain, operator
+from softpg.interop.torch.dispatch import is_batched, is_plain, operator
 from softpg.interop.torch.tensors import (
     checked,
     empty_result,
@@ -83,7 +83,9 @@ def _formula(
 
 def _run(rewards: Tensor, values: Maybe, next_values: Maybe, gammas: Tensor, *rest: Any) -> Tensor:
     """The operator has only a backward pass, and none for the discounts."""
-    function = _formula if is_transformed() or gammas.requires_grad else _returns
+    function = (
+        _formula if is_transformed() or gammas.requires_grad or is_batched(rewards) else _returns
+    )
     return function(keeping_tangents(rewards), values, next_values, gammas, *rest)
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from softpg.interop.torch import formulas, normalisation, operators, sums
-from softpg.interop.torch.dispatch import is_differentiated, operator
+from softpg.interop.torch.dispatch import needs_formulas, operator
 from softpg.interop.torch.sums import Sums
 from softpg.interop.torch.tensors import empty_result, put, save, taken, unless, widened
 
@@ -110,7 +110,7 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) 
 def _differentiate(ctx: Any, weights: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
     logits, index, logs, stacked, mask, counted = ctx.saved_tensors
     options = ctx.estimator, mask, ctx.temperature
-    if not is_differentiated():
+    if not needs_formulas(weights):
         return _backward(logits, index, logs, stacked, weights, *options, counted, ctx.origin), *[
             None
         ] * 5

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 from softpg import _core
 
-_HALVES = (torch.bfloat16, torch.float16)
+HALVES = (torch.bfloat16, torch.float16)
 
 
 def is_native(tensor: Tensor) -> bool:
@@ -18,26 +18,38 @@ def is_native(tensor: Tensor) -> bool:
 
 
 def has_kernels(logits: Tensor) -> bool:
-    return logits.is_cpu and (logits.dtype in _HALVES or is_native(logits))
+    return logits.is_cpu and (logits.dtype in HALVES or is_native(logits))
 
 
-def natively(kernel: Any, first: Tensor, *others: Any) -> Tensor:
+def as_operand(logits: Tensor) -> Any:
+    if logits.dtype not in HALVES:
+        return logits.numpy(force=True)
+    return _core.HalfLogits(logits.view(torch.int16).numpy(), logits.dtype == torch.bfloat16)
+
+
+def like(logits: Tensor, found: Any) -> Tensor:
+    """A kernel's result. One of half precision comes back as integers."""
+    result = torch.from_numpy(np.asarray(found))
+    return result.view(logits.dtype) if result.dtype == torch.int16 else result
+
+
+def natively(kernel: Any, first: Tensor, *others: Any) -> Any:
     """Only the first tensor may be of half precision. It may come again, as the place for the result."""
-    is_half = first.dtype in _HALVES
-    array = (first.detach().view(torch.int16) if is_half else first).numpy(force=True)
     given = [
-        array if x is first else x.numpy(force=True) if isinstance(x, Tensor) else x for x in others
+        (_bits(x.detach()) if x is first else x).numpy(force=True) if isinstance(x, Tensor) else x
+        for x in others
     ]
-    logits = _core.HalfLogits(array, first.dtype == torch.bfloat16) if is_half else array
-    result = torch.from_numpy(np.asarray(kernel(logits, *given)))
-    return result.view(first.dtype) if result.dtype == torch.int16 else result
+    found = kernel(as_operand(first), *given)
+    return (
+        tuple([like(first, x) for x in found]) if isinstance(found, tuple) else like(first, found)
+    )
 
 
 def _bits(tensor: Tensor) -> Tensor:
     """To gather or scatter halves, PyTorch first makes a float32 copy of the whole tensor."""
     is_recorded = tensor.requires_grad and torch.is_grad_enabled()
     return (
-        tensor.detach().view(torch.int16) if tensor.dtype in _HALVES and not is_recorded else tensor
+        tensor.detach().view(torch.int16) if tensor.dtype in HALVES and not is_recorded else tensor
     )
 
 
