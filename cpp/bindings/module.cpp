@@ -1,17 +1,33 @@
 #include <utility>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 #include "operands.hpp"
 #include "register.hpp"
 #include "softpg/arrays.hpp"
 #include "softpg/softpg.hpp"
 
 namespace softpg::python {
+namespace {
+
+/// For the rest of this process, large arrays come from the heap, which gives nothing back.
+void keep_freed_memory() {
+#ifdef __GLIBC__
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, -1);
+#endif
+}
+
+}  // namespace
 
 void register_runtime(pybind11::module_& module) {
   module.def("instruction_set", [] { return target_name(active_target()); });
   module.def("best_instruction_set", [] { return target_name(best_target()); });
   module.def("get_num_threads", get_num_threads);
   module.def("set_num_threads", set_num_threads);
+  module.def("keep_freed_memory", keep_freed_memory);
   module.def("alone", [](const pybind11::function& call) {
     const bool before = std::exchange(works_alone, true);
     PyObject* result = PyObject_CallNoArgs(call.ptr());

@@ -14,8 +14,8 @@ struct Broadcast {
   bool is_constant = false;
 };
 
-/// NumPy's functions of these names, and a * b + c. A truth is 1 or 0, and any other number counts
-/// as true.
+/// NumPy's functions of these names; a * b + c; the escort transform's b * log|a|; and c times that
+/// one's slope in a. A truth is 1 or 0, and any other number counts as true.
 // clang-format off
 #define SOFTPG_OPERATIONS(X) \
   X(positive) X(negative) X(absolute) X(sign) X(floor) X(sqrt) \
@@ -23,7 +23,7 @@ struct Broadcast {
   X(cos) X(isfinite) X(logical_not) X(add) X(subtract) X(multiply) \
   X(divide) X(power) X(remainder) X(minimum) X(maximum) X(less) \
   X(less_equal) X(equal) X(not_equal) X(logical_and) X(logical_or) X(where) \
-  X(multiply_add)
+  X(multiply_add) X(escort_logit) X(escort_slope)
 // clang-format on
 
 #define SOFTPG_ENUMERATOR(name) name,

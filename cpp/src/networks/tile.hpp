@@ -157,7 +157,7 @@ class Tile {
     return {inputs(part, depth, run.first),
             matrix,
             weight_stride(),
-            depth == 0 ? active_inputs() : layer.inputs,
+            depth == 0 ? active_inputs() : layer.used,
             layer.width,
             matrix + layer.inputs * layer.width,
             weight_stride(),

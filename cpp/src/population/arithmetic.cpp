@@ -102,6 +102,8 @@ Size elementwise(const Elementwise& job) {
     SOFTPG_CASE(logical_and, as_number(as_truth(a) & as_truth(b)))
     SOFTPG_CASE(logical_or, as_number(as_truth(a) | as_truth(b)))
     SOFTPG_CASE(where, select(as_truth(a), b, c))
+    SOFTPG_CASE(escort_logit, xsimd::log(greatest(xsimd::abs(a), Doubles(1e-300))) * b)
+    SOFTPG_CASE(escort_slope, select(as_truth(a), c * b / a, c))
     default:
       return map_rows(
           job, [&](Doubles a, Doubles b, Doubles /*c*/) { return by_libm(job.operation, a, b); });

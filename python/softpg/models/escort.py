@@ -17,18 +17,13 @@ class Escort(Wrapper):
 
     def __init__(self, inner: Parameters, power: float) -> None:
         super().__init__(inner)
-        self._power = power
+        self._power = np.array(power)
 
     def forward(
         self, features: Features, outputs: Array, logits: bool = True, values: bool = True
     ) -> Kernel:
         read, z = self.inner.forward(features, outputs, logits, values), outputs[:-1]
-        transform = buffers.in_turn(
-            buffers.elementwise("absolute", features.batch, z, z),
-            buffers.elementwise("maximum", features.batch, z, z, np.array(1e-300)),
-            buffers.elementwise("log", features.batch, z, z),
-            buffers.elementwise("multiply", features.batch, z, z, np.array(self._power)),
-        )
+        transform = buffers.elementwise("escort_logit", features.batch, z, z, self._power)
         return buffers.in_turn(read, transform) if logits else read
 
     def apply_gradients(self, features: Features, actor: Direction, critic: Direction) -> Kernel:
@@ -39,8 +34,6 @@ class Escort(Wrapper):
         raw, slopes = buffers.rows(size + 1, batch.samples), buffers.rows(size, batch.samples)
         return buffers.in_turn(
             self.inner.forward(features, raw, values=False),
-            buffers.elementwise("multiply", batch, slopes, directions, np.array(self._power)),
-            buffers.elementwise("divide", batch, slopes, slopes, raw[:-1]),
-            buffers.elementwise("where", batch, slopes, raw[:-1], slopes, directions),
+            buffers.elementwise("escort_slope", batch, slopes, raw[:-1], self._power, directions),
             self.inner.apply_gradients(features, (slopes, rates), critic),
         )

@@ -39,8 +39,8 @@ def block_size(experiment: Experiment, group: Group) -> int:
         return most if most <= 16 else most - most % 8  # So rounding up stays within it.
     if not group.recipe.is_batched:
         return _FOREIGN_COPIES
-    recent = group.dense_bytes or _RECENT_LINES * group.active_features * CACHE_LINE
-    touched = group.step_bytes + min(group.weight_bytes, recent)
+    recent = min(group.weight_bytes, _RECENT_LINES * group.active_features * CACHE_LINE)
+    touched = group.step_bytes + (group.weight_bytes if group.dense_bytes else recent)
     cached = min(_CACHE_BYTES // touched, _FRESH_BYTES // group.weight_bytes)
     fitting = _MEMORY_BYTES // learner_bytes(experiment, group)
     least = _FEWEST if experiment.budget.amount >= _LONG_RUN else _FEWEST // 2

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from softpg import _core
 from softpg._engine.buffers import Array
 from softpg.sweeps.blocks import buffers, first_rows
 from softpg.sweeps.experiment import Experiment
@@ -102,6 +103,7 @@ def _start_worker(pool: Forked, parent: int) -> None:
     global _pool
     _pool = pool
     gc.freeze()  # A collection would write to every inherited object, and so copy its page.
+    _core.keep_freed_memory()  # New pages for each block would cost a tenth of a large model's time.
     become_worker(parent)
     if "torch" in sys.modules:
         sys.modules["torch"].set_num_threads(1)
