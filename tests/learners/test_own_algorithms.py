@@ -443,3 +443,11 @@ results = run(2)
 print(results.equals(run(1)), bool((results[1] < results[0]).any()))
 """
     assert python(script).endswith("True True")
+
+
+@pytest.mark.parametrize("learners", [None, 1])
+def test_a_greedy_action_is_the_likeliest_under_a_policy_of_ones_own(learners):
+    kind = rule(lambda *_: None, policy=lambda *_: np.array([0.1, 0.2, 0.35, 0.35]))
+    agent, seen = kind(1, 4, logits_init=[3, 2, 0, 1], learners=learners), [0] if learners else 0
+    assert agent.act(seen, greedy=True) == 3  # The logits break the tie.
+    assert agent.act(seen, [True, True, False, False], greedy=True) == 1

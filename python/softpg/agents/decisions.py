@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from softpg import kernels
 from softpg._engine.buffers import Array
 from softpg._engine.trajectories import widened
 from softpg._support import checks
@@ -103,13 +102,6 @@ class PendingDecision(abc.ABC):
             )
         transition.final_mask.T[:] = True if legal is None else legal
 
-    def _best_actions(self) -> Array:
-        self.rollout.encode()
-        self.rollout.read()
-        mask = self.transition.mask.T if self.transition.masked else None
-        best: Array = kernels.log_softmax(self.rollout.now.logits.T, mask=mask).argmax(axis=1)
-        return best
-
 
 class SingleDecision(PendingDecision):
     """Plain values. Memory views write them several times faster than array indexing does."""
@@ -161,7 +153,7 @@ class SingleDecision(PendingDecision):
             self._observation[...] = vector
         if greedy:
             self._waiting[0] = GREEDY
-            return int(self._best_actions()[0])
+            return int(self.rollout.likeliest()[0])
         if self.rollout.decide():
             refuse_diverged()
         self._waiting[0] = SAMPLED
@@ -274,7 +266,7 @@ class PopulationDecision(PendingDecision):
         self.waiting[active] = IDLE
         if not greedy:
             self.rollout.decide()
-        actions = self._best_actions() if greedy else transition.actions
+        actions = self.rollout.likeliest() if greedy else transition.actions
         self.waiting[active] = GREEDY if greedy else SAMPLED
         return np.where(active, actions, 0).astype(np.int64)
 

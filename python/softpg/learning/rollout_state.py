@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from softpg import _core
+from softpg import _core, kernels
 from softpg._engine import buffers, streams
 from softpg._engine.buffers import Array, Batch, Kernel, Transition
 from softpg._engine.graph import Binding
@@ -101,6 +101,18 @@ class RolloutState:
         """``decide``, for as long as ``transition.masked`` stays as it is."""
         return self._among_legal if self.transition.masked else self._among_all
 
+    def likeliest(self) -> Array:
+        """The greedy actions, with no draw. The logits break the ties of an algorithm's own policy."""
+        self.encode()
+        self.read()
+        logits, transition = self.now.logits, self.transition
+        if self.population.policy is not None:
+            run, log_probs = self._own_policy
+            run()
+            logits = np.where(log_probs < log_probs.max(axis=0), -np.inf, logits)
+        mask = transition.mask.T if transition.masked else None
+        return kernels.log_softmax(logits.T, mask=mask).argmax(axis=1)
+
     def take_likeliest(self) -> None:
         """Makes every decision from now on greedy."""
         now = self.now
@@ -184,6 +196,7 @@ class RolloutState:
         own: Kernel = buffers.nothing
         if (policy := self.population.policy) is not None:
             own, logits = policy.bind(self.batch, leaves | current)
+        self._own_policy = own, logits
         plan = self._program.bind_plan(self.batch, leaves)
 
         def decider(mask: Array | None) -> Kernel:
