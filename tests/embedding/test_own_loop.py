@@ -267,3 +267,16 @@ def test_logits_that_have_drifted_far_still_learn(estimator):
     for _ in range(2000):
         agent.observe(agent.act(0), None, True)
     assert agent.probs(0)[1] > 0.7
+
+
+def test_a_bonus_that_was_lowered_to_0_can_be_raised_again():
+    agent, plain = (pg.ActorCritic(2, 2, entropy=x, seed=0) for x in (0.1, 0))
+    agent.entropy = 0
+    for each in (agent, plain):
+        for _ in range(20):
+            each.observe(float(each.act(0)), 1)
+    assert_array_equal(agent.weights, plain.weights)
+    agent.entropy = 0.1
+    for each in (agent, plain):
+        each.observe(float(each.act(0)), 1)
+    assert (agent.weights != plain.weights).any()

@@ -53,6 +53,7 @@ class Population:
             for name, option in algorithm._options.items()
             if option.per_learner and options[name] is not None
         }
+        self._began_at_zero = {name for name, values in self.numbers.items() if not values.any()}
         self._left_out: set[str] = set()
         self.streams = streams.from_seed(options["seed"], size)
         self.seed_sequence = streams.spawn(self.streams)
@@ -191,7 +192,7 @@ class Population:
 
     def is_zero(self, name: str) -> bool:
         """Whether a recording may leave an option out. If so, it must stay 0."""
-        if not self.numbers[name].any():
+        if name in self._began_at_zero and not self.numbers[name].any():
             self._left_out.add(name)
         return name in self._left_out
 
