@@ -269,3 +269,18 @@ def test_a_scorer_adapts_when_tastes_are_reversed(is_fixed):
         chosen = lists[range(8), agent.act(np.zeros(8, int), candidates=lists)]
         agent.observe(rng.normal(chosen @ [-1, 0, 1] * (1 if step < 12_000 else -1)), None, True)
     assert (agent.probs(np.zeros(8, int), candidates=[np.eye(3)] * 8)[:, 0] > 0.9).all()
+
+
+def test_a_second_set_of_weights_is_shown_whole():
+    class Copying(pg.ActorCritic):
+        other = pg.Weights()
+
+        def update(self, learner, step):
+            super().update(learner, step)
+            self.other.add(learner)
+
+    agent = Copying((3,), pg.Candidates(2), estimator="reg", seed=0)
+    agent.act([1, 2, 3], candidates=np.eye(2))
+    agent.observe(1.0, None, True)
+    assert agent.weights.all()
+    assert_array_equal(agent.other[:, :-1], agent.weights)

@@ -178,6 +178,9 @@ class Wrapper(Parameters):
     def policy_weights(self) -> Array:
         return self.inner.policy_weights()
 
+    def all_weights(self) -> Array:
+        return self.inner.all_weights()
+
     def regress(
         self, features: Features, rates: Array, targets: Array, shares: Array | None
     ) -> Kernel:
