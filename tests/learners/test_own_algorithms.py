@@ -451,3 +451,20 @@ def test_a_greedy_action_is_the_likeliest_under_a_policy_of_ones_own(learners):
     agent, seen = kind(1, 4, logits_init=[3, 2, 0, 1], learners=learners), [0] if learners else 0
     assert agent.act(seen, greedy=True) == 3  # The logits break the tie.
     assert agent.act(seen, [True, True, False, False], greedy=True) == 1
+
+
+def test_a_trace_may_be_left_by_break():
+    def trained(breaks):
+        class Leaving(pg.Algorithm):
+            def update(self, learner, step):
+                for past in learner.trace(step, 0.9):
+                    gradient = learner.estimator(past, step.reward)
+                    learner.apply(past.observation, policy=self.lr * gradient)
+                    if breaks:
+                        break
+                learner.apply(step.observation, value=self.critic_lr * (step.reward - step.value))
+
+        pg.train(agent := Leaving(5, 2, seed=0), CHAIN, 200)
+        return agent.weights
+
+    assert_array_equal(trained(True), trained(False))

@@ -150,8 +150,10 @@ class Learner(WeightsHandle):
 
     def _put_off(self, step: Step, decay: Node) -> Iterator[Step]:
         self._decay = decay
-        yield step
-        self._decay = None
+        try:
+            yield step
+        finally:  # A rule may leave the loop by break or return.
+            self._decay = None
 
     def _loop(self, kind: Callable[..., loops.Loop], step: Step, *options: Any) -> Iterator[Any]:
         check_innermost(step)
