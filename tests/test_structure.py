@@ -10,7 +10,7 @@ import softpg as pg
 
 LAYERS = [
     "__main__", "__init__", "cli", "interop", "paper", "recovery", "report", "sweeps", "rollout",
-    "rivals", "algorithms",
+    "algorithms", "rivals",
     "agents", "learning", "critics", "estimators", "envs", "models", "mdp", "storage", "kernels", "spaces",
     "actions", "_engine", "_support", "_core",
 ]  # fmt: skip

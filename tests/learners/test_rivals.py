@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import softpg as pg
@@ -85,3 +85,25 @@ def test_they_learn_under_every_algorithm(agent):
 def test_senseless_options_are_refused(kind, name, value):
     with pytest.raises(ValueError, match=name):
         kind(**{name: value})
+
+
+@pytest.mark.parametrize(
+    ("estimator", "learners"),
+    [(NeuRD(clip=3), None), (Delightful, None), ([NeuRD(clip=3), "reg", Delightful()], 3)],
+)
+def test_a_saved_agent_opens_whether_or_not_they_are_handed_back(tmp_path, estimator, learners):
+    agent = pg.ActorCritic(5, 2, estimator=estimator, learners=learners, seed=0)
+    agent.save(path := tmp_path / "agent")
+    twins = pg.load(path), pg.load(path, estimator=estimator)
+    for each in (agent, *twins):
+        pg.train(each, "softpg/Chain-v0", 200)
+    for twin in twins:
+        assert_array_equal(twin.weights, agent.weights)
+
+
+def test_a_users_estimator_of_the_same_name_must_be_handed_back(tmp_path):
+    estimators = [Delightful(), type("NeuRD", (NeuRD,), {"__module__": __name__})()]
+    pg.ActorCritic(5, 2, estimator=estimators, learners=2).save(path := tmp_path / "agent")
+    with pytest.raises(ValueError, match="your own estimator, NeuRD"):
+        pg.load(path)
+    assert type(pg.load(path, estimator=estimators).estimator[1]) is type(estimators[1])

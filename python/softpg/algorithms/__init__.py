@@ -4,6 +4,7 @@ import os
 import sys
 from typing import Any
 
+from softpg import rivals
 from softpg._support import checks
 from softpg.agents import Algorithm, from_export, saving
 from softpg.algorithms.actor_critic import ActorCritic
@@ -17,6 +18,7 @@ __all__ = ["AGENTS", "PPO", "ActorCritic", "ExactAscent", "Reinforce", "agent_cl
 AGENTS: dict[str, type[Algorithm]] = {
     kind.__name__: kind for kind in (ActorCritic, Reinforce, PPO, ExactAscent)
 }
+_ESTIMATORS = {name: getattr(rivals, name) for name in rivals.__all__}
 
 # Pickles from 0.1 name these modules as they were then.
 for _module in {kind.__module__ for kind in AGENTS.values()}:
@@ -62,4 +64,4 @@ def load(
     for name, value in for_export.items():
         if value is not None:
             raise ValueError(f"{name} is only for an export, and {path} is not one")
-    return saving.load(path, AGENTS, algorithm, functions)
+    return saving.load(path, AGENTS, _ESTIMATORS, algorithm, functions)
