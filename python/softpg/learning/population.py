@@ -86,8 +86,7 @@ class Population:
             if is_set:
                 raise ValueError(f"{name} needs a fixed list of actions, but these are Candidates")
         learners = self.size if options["normalize"] else None
-        is_linear = not isinstance(options["model"], MLP)
-        return scorers.CandidateMap(self.candidate_features, learners, is_linear)
+        return scorers.CandidateMap(options["model"], self.candidate_features, learners)
 
     def with_capacity(self, capacity: int) -> "Population":
         """The same learners, for buffers with room for this many candidates."""
@@ -216,13 +215,8 @@ class Population:
         return weights if power is None else escort.Escort(weights, power)
 
     def _parameters(self, initial: Array, adam: bool, diverged: Array) -> Parameters:
-        model: Model = self.options["model"]
-        rest = adam, self.generator, diverged
-        if not self.candidate_features:
-            return model.weights(self.feature_map, initial, *rest)
-        return scorers.scorer(
-            model, self.feature_map, self.candidate_features, initial[:, -1], *rest
-        )
+        model: Model | scorers.CandidateMap = self.candidate_map or self.options["model"]
+        return model.weights(self.feature_map, initial, adam, self.generator, diverged)
 
     def _critic(self, name: str | None) -> critics.Critic:
         if name == "learned":

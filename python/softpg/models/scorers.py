@@ -14,19 +14,31 @@ from softpg.models.moments import MOST_DEVIATIONS, Moments
 
 
 class CandidateMap:
-    """Puts candidates in standard units, as a ``FeatureMap`` does an observation."""
+    """Puts candidates in standard units, as a ``FeatureMap`` does an observation, and makes the
+    model's weights into a scorer of them.
+    """
 
-    def __init__(self, features: int, learners: int | None, is_linear: bool) -> None:
+    def __init__(self, model: Model, features: int, learners: int | None) -> None:
         """For a linear scorer, a candidate is measured from its list's median, and has a length of
         about 1 however many its features.
         """
-        self.features, self._is_linear = features, is_linear
-        span = features**-0.5 if is_linear else 1.0
+        self.features, self._model, self._is_linear = features, model, not isinstance(model, MLP)
+        span = features**-0.5 if self._is_linear else 1.0
         self.moments = (
             None
             if learners is None
             else Moments(learners, np.ones(features), span, span * MOST_DEVIATIONS)
         )
+
+    def weights(self, feature_map: FeatureMap, initial: Array, *options: Any) -> Parameters:
+        """As ``Model.weights``, but of ``initial`` only the value counts: all scores start at 0."""
+        features = self.features
+        scores = np.zeros((len(initial), features if self._is_linear else 1))
+        initial = np.column_stack([scores, initial[:, -1]])
+        if self._is_linear:
+            return LinearScorer(self._model.weights(feature_map, initial, *options), features)
+        wider = dataclasses.replace(feature_map, num_features=feature_map.num_features + features)
+        return NetworkScorer(self._model.weights(wider, initial, *options), features)
 
     def encoder(self, samples: Samples, given: Array, counts: Array) -> Kernel:
         """Binds the step that reads [samples, capacity, features]."""
@@ -48,18 +60,6 @@ class CandidateMap:
 
 def _listed(found: Features, features: int) -> dict[str, Any]:
     return {"batch": found.batch, "candidates": found.candidates, "features": features}
-
-
-def scorer(
-    model: Model, feature_map: FeatureMap, features: int, values: Array, *options: Any
-) -> Parameters:
-    """``values`` are each learner's first, and ``options`` the last ones of ``Model.weights``."""
-    is_network = isinstance(model, MLP)
-    initial = np.column_stack([np.zeros((len(values), 1 if is_network else features)), values])
-    if not is_network:
-        return LinearScorer(model.weights(feature_map, initial, *options), features)
-    wider = dataclasses.replace(feature_map, num_features=feature_map.num_features + features)
-    return NetworkScorer(model.weights(wider, initial, *options), features)
 
 
 class LinearScorer(Wrapper):
