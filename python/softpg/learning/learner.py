@@ -20,7 +20,7 @@ from softpg._engine.values import (
 )
 from softpg._support import checks
 from softpg.estimators import NAMES
-from softpg.learning import gradients, loops
+from softpg.learning import ascent, gradients, loops
 from softpg.learning.calls import call, normal, uniform
 from softpg.learning.population import Population
 from softpg.learning.steps import DELAY_FIELDS, Observation, Step, Steps, check_innermost
@@ -189,7 +189,7 @@ class Learner(WeightsHandle):
         def bind(binding: Binding, _: None, due: Array) -> Kernel:
             batch = binding.batch
             learners = batch.per_sample(np.arange(batch.learners))
-            return lambda: self._population.ascend_exactly(learners[batch.active & (due != 0)])
+            return lambda: ascent.ascend(self._population, learners[batch.active & (due != 0)])
 
         inputs: list[Node] = [node_of(self._graph, when, None, "when")]
         self._change("ascend", inputs, bind)

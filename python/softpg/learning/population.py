@@ -1,7 +1,6 @@
 """What N learners are made of: hyperparameters, weights, critic, estimators and random streams."""
 
 import copy
-import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -272,13 +271,13 @@ class Population:
             run()
         return kernels.softmax(np.ascontiguousarray(logits.T), mask=legal)
 
-    def _at_every_state(self, mdp: FiniteMDP, learners: Array) -> tuple[Samples, Array]:
+    def at_every_state(self, mdp: FiniteMDP, learners: Array) -> tuple[Samples, Array]:
         vectors = np.tile(np.arange(mdp.states) + mdp.first_state, len(learners))[:, None]
         return self.outputs_at(vectors, np.repeat(learners, mdp.states), critic=False), vectors
 
     def exact_policies(self, mdp: FiniteMDP, learners: Array, swapped: Array) -> Array:
         """[learners, states, actions]: these learners' policies, in the task's order of actions."""
-        samples, vectors = self._at_every_state(mdp, learners)
+        samples, vectors = self.at_every_state(mdp, learners)
         shape = (len(learners), mdp.states, self.num_actions)
         if self.policy is None:
             logits = reversed_where(swapped, samples.logits.T.reshape(shape))
@@ -296,33 +295,6 @@ class Population:
             probs = self.exact_policies(mdp, learners[part], swapped[part])
             values[part] = mdp.population_values(probs, self.numbers["gamma"][learners[part]])
         return values
-
-    def ascend_exactly(self, learners: Array) -> None:
-        if not len(learners):
-            return
-        if not isinstance(self.critic, critics.ExactCritic):
-            raise ValueError('ascend_exactly needs critic="exact"')
-        phases, swapped = self.critic.regimes()
-        for mdp, some in critics.by_phase(self.critic.mdps, phases, np.unique(learners)):
-            self._ascend(mdp, some, swapped)
-
-    def _ascend(self, mdp: FiniteMDP, learners: Array, swapped: Array) -> None:
-        samples, _ = self._at_every_state(mdp, learners)
-        logits = samples.logits.T.reshape(len(learners), mdp.states, self.num_actions)
-        logits = reversed_where(swapped[learners], logits)
-        gradients = np.array([*map(mdp.gradient, logits, self.numbers["gamma"][learners])])
-        if self.options["normalize"]:
-            gradients = _unit_length(gradients)
-        directions = reversed_where(swapped[learners], gradients).reshape(-1, mdp.actions).T.copy()
-        self.weights.apply_gradients(samples.features, (directions, self.numbers["lr"]), None)()
-        self.critic.watcher(samples.batch)()
-
-
-def _unit_length(gradients: Array) -> Array:
-    """Each learner's. A gradient of 0 stays so."""
-    lengths = np.array([math.hypot(*gradient.ravel()) or 1 for gradient in gradients])
-    unit: Array = gradients / lengths[:, None, None]
-    return unit
 
 
 def reversed_where(swapped: Array, tables: Array) -> Array:
