@@ -61,6 +61,11 @@ def checked(choice: Any) -> Any:
     return checks.one_of("estimator", choice, NAMES)
 
 
+def is_several(given: Any) -> bool:
+    """Whether it lists an estimator for each learner."""
+    return isinstance(given, Sequence | np.ndarray) and not isinstance(given, str)
+
+
 def option_names(choice: Any) -> list[str]:
     """An ``Estimator``'s fields, or a function's arguments after the first four."""
     if isinstance(choice, Estimator):
@@ -80,7 +85,7 @@ class Estimators:
     """Each learner's estimator."""
 
     def __init__(self, given: Any, learners: int) -> None:
-        several = isinstance(given, Sequence | np.ndarray) and not isinstance(given, str)
+        several = is_several(given)
         self.choices: list[Any] = list(given) if several else [given]
         if several and len(given) != learners:
             raise ValueError(

@@ -122,6 +122,11 @@ class Layout:
         if self._plain_shape != space.shape or self.size > 64:
             self._plain_shape = None
 
+    @property
+    def arrays(self) -> list[Any]:
+        """The spaces of the parts that are one array each, in the vector's order."""
+        return [leaf.space for leaf in self._leaves]
+
     def _mask_part(self) -> slice | None:
         ends = np.cumsum([0, *(leaf.low.size for leaf in self._leaves)]).tolist()
         found = [i for i, leaf in enumerate(self._leaves) if leaf.path[:1] == ("action_mask",)]

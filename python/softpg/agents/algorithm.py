@@ -4,7 +4,7 @@ import abc
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -18,7 +18,7 @@ from softpg.agents.agent import Agent, read_only
 from softpg.agents.keys import Decisions
 from softpg.agents.native import native_policy
 from softpg.agents.options import AgentOptions
-from softpg.estimators import Estimator
+from softpg.estimators import Estimator, is_several
 from softpg.learning.learner import Learner
 from softpg.learning.population import Population
 from softpg.learning.program import Policy, Program, Use
@@ -165,10 +165,7 @@ class Algorithm(Agent):
             shown._handles = {x: self._handles[f"estimator{code}.{x}"] for x in given._declared}
 
     def _choose_normalize(self) -> None:
-        several = isinstance(self.estimator, Sequence | np.ndarray) and not isinstance(
-            self.estimator, str
-        )
-        choices: Any = self.estimator if several else [self.estimator]
+        choices: Any = self.estimator if is_several(self.estimator) else [self.estimator]
         defaults = {x is None or (isinstance(x, str) and x == "default") for x in choices}
         if len(defaults) > 1 and not self.normalize:
             raise ValueError(

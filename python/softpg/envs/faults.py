@@ -1,11 +1,9 @@
 """What a CompiledEnv's functions must keep to, and the errors for when they do not."""
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 
 from softpg._engine import buffers
 from softpg._engine.buffers import Array, Transition
@@ -26,7 +24,7 @@ class Bounds(NamedTuple):
     @classmethod
     def of(cls, layout: Layout) -> "Bounds":
         """A float32 bound of 0.7 is below 0.7, so whatever rounds to a bound is within it."""
-        kinds = [(x.dtype, int(np.prod(x.shape))) for x in _arrays(layout.space)]
+        kinds = [(x.dtype, int(np.prod(x.shape))) for x in layout.arrays]
         low, high, whole, start = layout.low.copy(), layout.high.copy(), layout.discrete.copy(), 0
         for dtype, size in kinds:
             part, start = slice(start, start + size), start + size
@@ -34,14 +32,6 @@ class Bounds(NamedTuple):
             if dtype.kind == "f":
                 low[part], high[part] = -_reach(-low[part], dtype), _reach(high[part], dtype)
         return cls(low, high, whole)
-
-
-def _arrays(space: Any) -> Iterator[Any]:
-    if isinstance(space, spaces.Tuple | spaces.Dict):
-        for part in space.values() if isinstance(space, spaces.Dict) else space:
-            yield from _arrays(part)
-    else:
-        yield space
 
 
 def _reach(high: Array, dtype: Any) -> Array:

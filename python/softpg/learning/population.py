@@ -282,7 +282,7 @@ class Population:
         if self.policy is None:
             logits = reversed_where(swapped, samples.logits.T.reshape(shape))
             return kernels.softmax(logits, mask=mdp.mask)
-        legal = np.broadcast_to(True if mdp.mask is None else mdp.mask, shape)
+        legal = np.broadcast_to(mdp.legal, shape)
         legal = reversed_where(swapped, legal).reshape(-1, self.num_actions)
         return reversed_where(swapped, self.probs(samples, vectors, legal).reshape(shape))
 

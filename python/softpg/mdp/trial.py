@@ -43,7 +43,7 @@ class _Trial:
             Layout(env.observation_space),
             Actions(env.action_space).sent(),
         )
-        self._legal = np.ones((mdp.states, mdp.actions), bool) if mdp.mask is None else mdp.mask
+        self._legal = mdp.legal
         self._chances: dict[int, dict[Result, float]] = defaultdict(lambda: defaultdict(float))
         self._listed: dict[tuple[int, Result], list[tuple[float, float]]] = defaultdict(list)
         columns = (column.tolist() for column in mdp.outcomes)
