@@ -1,4 +1,4 @@
-"""Observations of any supported space as one vector of numbers, and discrete actions."""
+"""Observations of any supported space as one vector of numbers, and masks of actions."""
 
 import dataclasses
 import functools

@@ -251,14 +251,14 @@ def outside_loop(node: Node) -> Node | None:
     return None
 
 
-def as_reals(frame: Frame, node: Node, label: str = "") -> Node:
+def as_reals(frame: Frame, node: Node) -> Node:
     """Flags or integers as numbers to compute with."""
 
     def bind(binding: Binding, out: Array, source: Array) -> Kernel:
         given = {"flags" if source.dtype == bool else "integers": np.atleast_2d(source)}
         return _core.convert(batch=binding.batch, out=np.atleast_2d(out), **given)
 
-    return frame.add("convert", [node], bind, size=node.size, label=label)
+    return frame.add("convert", [node], bind, size=node.size)
 
 
 def as_flags(frame: Frame, truths: Value) -> Node:

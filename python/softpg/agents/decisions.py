@@ -231,7 +231,6 @@ class PopulationDecision(PendingDecision):
     def __init__(self, rollout: RolloutState) -> None:
         super().__init__(rollout)
         self._shape = (rollout.batch.samples,)
-        self.transition.mask[:] = True
 
     def _active(self, active: Any) -> Array:
         return taking_part(active, self._shape[0])

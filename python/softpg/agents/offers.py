@@ -1,4 +1,4 @@
-"""The candidates that a decision is offered, and how much room its buffers need for them."""
+"""The candidates that a decision is offered: checked, and padded to one length."""
 
 import math
 from typing import Any, NamedTuple

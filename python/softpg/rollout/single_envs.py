@@ -49,7 +49,6 @@ class GymnasiumSource(Source):
         self._layout = spaces.Layout(self.observation_space, actions)
         self._actions = actions.sent()
         self.running = transition.active
-        transition.mask[:] = True
         # Some environments pass their seed to a generator that takes only 32 bits.
         self._reset((streams[0] >> 32).tolist())
 
