@@ -1,4 +1,4 @@
-"""Observations of any supported space as one vector of numbers, and discrete actions."""
+"""Observations of any supported space as one vector of numbers, and masks of actions."""
 
 import dataclasses
 import functools
@@ -121,6 +121,11 @@ class Layout:
         self._plain_shape = (self.size,) if isinstance(space, spaces.Box) else None
         if self._plain_shape != space.shape or self.size > 64:
             self._plain_shape = None
+
+    @property
+    def arrays(self) -> list[Any]:
+        """The spaces of the parts that are one array each, in the vector's order."""
+        return [leaf.space for leaf in self._leaves]
 
     def _mask_part(self) -> slice | None:
         ends = np.cumsum([0, *(leaf.low.size for leaf in self._leaves)]).tolist()

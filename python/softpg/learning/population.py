@@ -1,7 +1,6 @@
 """What N learners are made of: hyperparameters, weights, critic, estimators and random streams."""
 
 import copy
-import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -53,6 +52,7 @@ class Population:
             for name, option in algorithm._options.items()
             if option.per_learner and options[name] is not None
         }
+        self._began_at_zero = {name for name, values in self.numbers.items() if not values.any()}
         self._left_out: set[str] = set()
         self.streams = streams.from_seed(options["seed"], size)
         self.seed_sequence = streams.spawn(self.streams)
@@ -85,8 +85,7 @@ class Population:
             if is_set:
                 raise ValueError(f"{name} needs a fixed list of actions, but these are Candidates")
         learners = self.size if options["normalize"] else None
-        is_linear = not isinstance(options["model"], MLP)
-        return scorers.CandidateMap(self.candidate_features, learners, is_linear)
+        return scorers.CandidateMap(options["model"], self.candidate_features, learners)
 
     def with_capacity(self, capacity: int) -> "Population":
         """The same learners, for buffers with room for this many candidates."""
@@ -191,7 +190,7 @@ class Population:
 
     def is_zero(self, name: str) -> bool:
         """Whether a recording may leave an option out. If so, it must stay 0."""
-        if not self.numbers[name].any():
+        if name in self._began_at_zero and not self.numbers[name].any():
             self._left_out.add(name)
         return name in self._left_out
 
@@ -215,13 +214,8 @@ class Population:
         return weights if power is None else escort.Escort(weights, power)
 
     def _parameters(self, initial: Array, adam: bool, diverged: Array) -> Parameters:
-        model: Model = self.options["model"]
-        rest = adam, self.generator, diverged
-        if not self.candidate_features:
-            return model.weights(self.feature_map, initial, *rest)
-        return scorers.scorer(
-            model, self.feature_map, self.candidate_features, initial[:, -1], *rest
-        )
+        model: Model | scorers.CandidateMap = self.candidate_map or self.options["model"]
+        return model.weights(self.feature_map, initial, adam, self.generator, diverged)
 
     def _critic(self, name: str | None) -> critics.Critic:
         if name == "learned":
@@ -277,18 +271,18 @@ class Population:
             run()
         return kernels.softmax(np.ascontiguousarray(logits.T), mask=legal)
 
-    def _at_every_state(self, mdp: FiniteMDP, learners: Array) -> tuple[Samples, Array]:
+    def at_every_state(self, mdp: FiniteMDP, learners: Array) -> tuple[Samples, Array]:
         vectors = np.tile(np.arange(mdp.states) + mdp.first_state, len(learners))[:, None]
         return self.outputs_at(vectors, np.repeat(learners, mdp.states), critic=False), vectors
 
     def exact_policies(self, mdp: FiniteMDP, learners: Array, swapped: Array) -> Array:
         """[learners, states, actions]: these learners' policies, in the task's order of actions."""
-        samples, vectors = self._at_every_state(mdp, learners)
+        samples, vectors = self.at_every_state(mdp, learners)
         shape = (len(learners), mdp.states, self.num_actions)
         if self.policy is None:
             logits = reversed_where(swapped, samples.logits.T.reshape(shape))
             return kernels.softmax(logits, mask=mdp.mask)
-        legal = np.broadcast_to(True if mdp.mask is None else mdp.mask, shape)
+        legal = np.broadcast_to(mdp.legal, shape)
         legal = reversed_where(swapped, legal).reshape(-1, self.num_actions)
         return reversed_where(swapped, self.probs(samples, vectors, legal).reshape(shape))
 
@@ -301,33 +295,6 @@ class Population:
             probs = self.exact_policies(mdp, learners[part], swapped[part])
             values[part] = mdp.population_values(probs, self.numbers["gamma"][learners[part]])
         return values
-
-    def ascend_exactly(self, learners: Array) -> None:
-        if not len(learners):
-            return
-        if not isinstance(self.critic, critics.ExactCritic):
-            raise ValueError('ascend_exactly needs critic="exact"')
-        phases, swapped = self.critic.regimes()
-        for mdp, some in critics.by_phase(self.critic.mdps, phases, np.unique(learners)):
-            self._ascend(mdp, some, swapped)
-
-    def _ascend(self, mdp: FiniteMDP, learners: Array, swapped: Array) -> None:
-        samples, _ = self._at_every_state(mdp, learners)
-        logits = samples.logits.T.reshape(len(learners), mdp.states, self.num_actions)
-        logits = reversed_where(swapped[learners], logits)
-        gradients = np.array([*map(mdp.gradient, logits, self.numbers["gamma"][learners])])
-        if self.options["normalize"]:
-            gradients = _unit_length(gradients)
-        directions = reversed_where(swapped[learners], gradients).reshape(-1, mdp.actions).T.copy()
-        self.weights.apply_gradients(samples.features, (directions, self.numbers["lr"]), None)()
-        self.critic.watcher(samples.batch)()
-
-
-def _unit_length(gradients: Array) -> Array:
-    """Each learner's. A gradient of 0 stays so."""
-    lengths = np.array([math.hypot(*gradient.ravel()) or 1 for gradient in gradients])
-    unit: Array = gradients / lengths[:, None, None]
-    return unit
 
 
 def reversed_where(swapped: Array, tables: Array) -> Array:
