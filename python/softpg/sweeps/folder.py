@@ -4,7 +4,6 @@ Plans and blocks are written atomically under names that follow from their conte
 changed. So any number of processes can share a folder, with no locks.
 """
 
-import collections
 import contextlib
 import json
 import math
@@ -18,14 +17,12 @@ import numpy as np
 
 from softpg._engine.buffers import Array
 from softpg._support import files
-from softpg.sweeps import block_files, cells, change_points, first_defaults, results, values
+from softpg.sweeps import block_files, cells, first_defaults, plans, results, values
 from softpg.sweeps.blocks import Block, Results
 from softpg.sweeps.checkpoints import Checkpoints
-
-Plan = dict[str, Any]
+from softpg.sweeps.plans import Plan
 
 _ABANDONED_AFTER_SECONDS = 3600
-_SPARSEST = 4  # Cells of a merged grid, for each one that was asked for.
 
 
 class Index(NamedTuple):
@@ -48,7 +45,7 @@ class Folder:
         self._noted: dict[str, str] = {}
 
     def plans(self) -> list[Plan]:
-        return [_read_plan(path) for path in sorted(self.path.glob("plan-*.json"))]
+        return [plans.read(path) for path in sorted(self.path.glob("plan-*.json"))]
 
     def has_first_defaults(self) -> bool:
         """Where the plans have been deleted, a block tells."""
@@ -60,7 +57,7 @@ class Folder:
     def check(self, plan: Plan) -> None:
         """Refuses a plan for another experiment than the folder's."""
         for other in self.plans():
-            if difference := _difference(other, plan):
+            if difference := plans.difference(other, plan):
                 raise ValueError(
                     f"{self.path} holds a different experiment: {difference}. Choose another "
                     "folder. Only seeds and the values in the grid may change within one"
@@ -72,7 +69,7 @@ class Folder:
         stored = self.plans()
         if not stored:
             return plan
-        grid = [[key, _as_stored(items, key, stored)] for key, items in plan["grid"]]
+        grid = plans.as_stored(plan["grid"], stored)
         kept = ("identity", "defaults") if self.has_first_defaults() else ("identity",)
         return plan | {key: stored[0][key] for key in kept} | {"grid": grid}
 
@@ -127,7 +124,7 @@ class Folder:
     def latest_plan(self) -> Plan:
         name = self._latest_name()
         paths = [path for path in self.path.glob("plan-*.json") if path.name == name]
-        return _read_plan(paths[0]) if paths else self.whole_plan()
+        return plans.read(paths[0]) if paths else self.whole_plan()
 
     def accept(self, block: Block, arrays: Results, /) -> None:
         self.checkpoints.remove(block_files.write(self._blocks, self._plan, block.learners, arrays))
@@ -162,16 +159,11 @@ class Folder:
 
     def whole_plan(self) -> Plan:
         """One plan with every setting and seed that has been asked for here."""
-        plans = sorted(self.plans(), key=lambda plan: -math.prod(results.shape(plan)))
-        if not plans:
+        stored = sorted(self.plans(), key=lambda plan: -math.prod(results.shape(plan)))
+        if not stored:
             raise FileNotFoundError(f"{self.path} holds no sweep: it has no plan-*.json")
-        self.check(plans[0])
-        return plans[0] | {
-            "grid": _merged(plans),
-            "seeds": _union([plan["seeds"] for plan in plans]),
-            "has_final_value": any(plan["has_final_value"] for plan in plans),
-            **change_points.distinct(x for plan in plans for x in plan.get(change_points.KEY, [])),
-        }
+        self.check(stored[0])
+        return plans.merged(stored)
 
     def index(self, plan: Plan) -> Index:
         shape, identity = results.shape(plan), values.text(plan["identity"])
@@ -223,84 +215,3 @@ class _Places:
         )
         known = (numbers >= 0) & (self._seeds[seeds] == header.seeds)
         return np.where(known, numbers * len(self._seeds) + seeds, -1)
-
-
-def _read_plan(path: Path) -> Plan:
-    try:
-        plan: Plan = json.loads(path.read_bytes())
-        found = plan.pop("format")
-        if block_files.is_readable(found):
-            results.check_plan(plan)
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise ValueError(
-            f"{path} is damaged ({error!r}). Delete it, and the sweep's command will write it again"
-        ) from None
-    block_files.check_format(found, path)
-    return plan
-
-
-def _as_stored(items: list[Any], key: str, stored: list[Plan]) -> list[Any]:
-    """A grid's objects, under the fingerprints that a plan without "hashed_by" gave them.
-
-    Those cannot be computed again, so they are found by name, where that is enough.
-    """
-    if key == cells.SETTING:
-        keys = {x for cell in items for x in cell}
-        distinct = {x: {values.text(c[x]): c[x] for c in items if x in c} for x in keys}
-        renamed = {
-            x: dict(zip(found, _as_stored([*found.values()], x, stored), strict=True))
-            for x, found in distinct.items()
-        }
-        return [{x: renamed[x][values.text(y)] for x, y in cell.items()} for cell in items]
-    old = {
-        values.text(item): item
-        for plan in stored
-        if "hashed_by" not in plan
-        for item in dict(plan["grid"]).get(key, [])
-    }
-    names = collections.Counter(values.text(values.by_name(x)) for x in (*items, *old.values()))
-    by_name = {values.text(values.by_name(item)): item for item in old.values()}
-    found = [(values.text(values.by_name(item)), item) for item in items]
-    return [by_name.get(name, item) if names[name] == 2 else item for name, item in found]
-
-
-def _merged(plans: list[Plan]) -> list[list[Any]]:
-    """One grid that spans the plans or, if that would be mostly empty, a list of their settings."""
-    grids = [dict(plan["grid"]) for plan in plans]
-    shared = [key for key in grids[0] if all(key in grid for grid in grids)]
-    spans = {key: _union([grid[key] for grid in grids]) for key in shared}
-    size, is_alike = math.prod(map(len, spans.values())), all(len(x) == len(spans) for x in grids)
-    if is_alike and size <= _SPARSEST * math.prod(map(len, grids[0].values())):
-        return [[*axis] for axis in spans.items()]
-    asked = {values.text(cell): cell for plan in plans for cell in cells.every(plan)}
-    if is_alike and size <= _SPARSEST * len(asked):
-        return [[*axis] for axis in spans.items()]
-    return [[cells.SETTING, [*asked.values()]]]
-
-
-def _union(lists: list[list[Any]]) -> list[Any]:
-    """In the first list's order. Numbers that it lacks are sorted in."""
-    if all(type(item) in (int, float) for items in lists for item in items):
-        numbers = set().union(*lists)
-        return lists[0] if len(numbers) == len(lists[0]) else sorted(numbers)
-    return list({values.text(item): item for items in lists for item in items}.values())
-
-
-def _difference(stored: Plan, wanted: Plan) -> str | None:
-    def entries(plan: Plan) -> dict[str, Any]:
-        flat = values.by_name(plan["identity"])
-        for table in ("params", "env_params"):
-            flat |= {f"{table}.{key}": item for key, item in flat.pop(table).items()}
-        shared = stored["defaults"].keys() & wanted["defaults"].keys()
-        return flat | {f"softpg's default {key}": plan["defaults"][key] for key in sorted(shared)}
-
-    there, here = entries(stored), entries(wanted)
-    if cells.fit(wanted, there["grid_keys"]):
-        here["grid_keys"] = there["grid_keys"]
-    for key in there | here:
-        before, now = (
-            values.text(side[key]) if key in side else "not given" for side in (there, here)
-        )
-        if before != now:
-            return f"{key} is {before} there, but {now} here"
-    return None

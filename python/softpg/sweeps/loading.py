@@ -10,7 +10,8 @@ from xarray.core import indexing
 from softpg._engine.buffers import Array
 from softpg._support import memory
 from softpg.sweeps import block_files, results
-from softpg.sweeps.folder import Index, Plan
+from softpg.sweeps.folder import Index
+from softpg.sweeps.plans import Plan
 
 # A variable up to this size is read at once, and so no longer depends on the folder.
 _EAGER_BYTES = 2**28

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from softpg._support import checks
 from softpg.rollout.recorders import Curves, bin_edges
 from softpg.sweeps import cells, change_points, origin, values
 
@@ -61,25 +60,3 @@ def dataset(
     )
     found.encoding[origin.KEY] = origin.Origin(plan)
     return found
-
-
-def check_plan(plan: dict[str, Any]) -> None:
-    """Raises if a plan from a file is not one that an experiment could have made."""
-    identity = plan["identity"]
-    checks.whole("bins", identity["bins"], high=10**7)
-    checks.whole("the budget", identity.get("steps", identity.get("episodes")), identity["bins"])
-    checks.flag("has_final_value", plan["has_final_value"])
-    if plan.get("cohort_size") is not None:
-        checks.whole("cohort_size", plan["cohort_size"])
-    tables = (plan["defaults"], identity["params"], identity["env_params"])
-    lists = [plan["seeds"], *(items for _, items in plan["grid"])]
-    if not (
-        all(isinstance(table, dict) for table in tables)
-        and all(isinstance(items, list) and items for items in lists)
-        and all(type(seed) is int and 0 <= seed <= 2**53 for seed in plan["seeds"])
-        and isinstance(identity.get("record", []), list)
-        and all(isinstance(name, str) for name in identity.get("record", []))
-        and cells.fit(plan, identity["grid_keys"])
-    ):
-        raise ValueError("its parts do not fit together")
-    change_points.check(plan)
