@@ -17,6 +17,10 @@ def recorded(study: Study) -> list[str]:
     return [str(name) for name, x in found if study.time in x.dims and name not in USUAL]
 
 
+def has_values(study: Study, entries: list[Entry], name: str) -> bool:
+    return any(np.isfinite(study.held_out(study.results[name], x)).any() for x in entries)
+
+
 def of_entries(study: Study, entries: list[Entry], name: str) -> list[Array]:
     """[scoring seeds, bins] for each."""
     runs = [study.held_out(study.results[name], entry) for entry in entries]

@@ -40,7 +40,7 @@ def _figures(study: Study, condition: Place) -> Iterator[tuple[str, Figure]]:
     entries = [*leaders, *(entry for entry in entries if entry not in leaders)]
     marks = changes(study, condition)
     yield "curves", _curves(study, entries, len(leaders), [_main_curve(study), "entropy"], marks)
-    if names := [x for x in curves.recorded(study) if _has_values(study, entries, x)]:
+    if names := [x for x in curves.recorded(study) if curves.has_values(study, entries, x)]:
         yield "recorded", _curves(study, entries, len(leaders), names, marks)
     yield "runs", _single_runs(study, leaders, marks)
     if varied := [key for key in study.tuned if any(key in study.varied(x) for x in leaders)]:
@@ -53,10 +53,6 @@ def _figures(study: Study, condition: Place) -> Iterator[tuple[str, Figure]]:
 
 def _main_curve(study: Study) -> str:
     return "reward" if study.metric == "mean_reward" else "episode_return"
-
-
-def _has_values(study: Study, entries: list[Entry], name: str) -> bool:
-    return any(np.isfinite(study.held_out(study.results[name], x)).any() for x in entries)
 
 
 def _title(study: Study, entry: Entry) -> str:

@@ -43,9 +43,7 @@ def _rows(study: Study, condition: Place) -> Iterator[dict[str, Any]]:
     if not (steps := changes(study, condition)):
         return
     entries, ends = study.entries(condition), study.results["step"].values
-    is_exact = "regret" in study.results and any(
-        np.isfinite(study.held_out(study.results["regret"], x)).any() for x in entries
-    )
+    is_exact = "regret" in study.results and curves.has_values(study, entries, "regret")
     name = "regret" if is_exact else "reward"
     means = np.array([x.mean(axis=0) for x in curves.of_entries(study, entries, name)])
     # Regret is that at a bin's end, but a bin's reward may be partly from before the change.

@@ -83,10 +83,8 @@ def require_distinct(key: str, texts: list[str], items: list[Any]) -> None:
 
 def _listed(name: str, items: Iterable[Any], most: int) -> list[Any]:
     """An iterator may be endless, and a range too long for ``len``."""
-    listed = (
-        [] if isinstance(items, range) and items[most:] else [*itertools.islice(items, most + 1)]
-    )
-    if len(listed) > most or (isinstance(items, range) and items[most:]):
+    is_long_range = isinstance(items, range) and items[most:]
+    if is_long_range or len(listed := [*itertools.islice(items, most + 1)]) > most:
         raise ValueError(f"{name} may have at most {most:,} values, got {reprlib.repr(items)}")
     return listed
 

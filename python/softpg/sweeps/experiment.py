@@ -105,11 +105,11 @@ class Experiment:
         memory.require(32 * self.learners, f"listing {self.learners:,} runs", "Use a smaller grid.")
         self._varying = keys.varying(design)
         self.groups = [self._tried(group) for group in self._groups()]
-        is_native = all(group.recipe.task for group in self.groups)
+        self.is_native = all(group.recipe.task for group in self.groups)
         has_factory = any(group.recipe.is_factory for group in self.groups)
         has_objects = bool(self.objects - {"env", "grid.env"})
-        self.runs_user_code = not is_native or has_factory or has_objects
-        self.calls_user_code = not is_native or any(x.calls_user_code for x in self.groups)
+        self.runs_user_code = not self.is_native or has_factory or has_objects
+        self.calls_user_code = not self.is_native or any(x.calls_user_code for x in self.groups)
         """Whether it does so at every step, and not only while a rule is recorded."""
 
     def keep_first_defaults(self) -> None:
@@ -136,7 +136,7 @@ class Experiment:
         for place, taken in self.design.groups(self._varying):
             chosen = {x: self.grid[x][i[0]] for x, i in taken.items() if x not in self._varying}
             kind, options, env, given = self._contenders(chosen)
-            task = tuple((x, i[0]) for x, i in taken.items() if x.partition(".")[0] == "env")
+            task = tuple((x, i[0]) for x, i in taken.items() if change_points.is_task_key(x))
             if task not in recipes:
                 if self.most_copies:
                     given.pop("num_envs", None)

@@ -27,8 +27,7 @@ class Remote(Pool):
         self._sizes: dict[Future[Any], int] = {}
         self.workers = int(getattr(executor, "_max_workers", _GUESSED_WORKERS))
         if hasattr(executor, "_client"):  # A Dask cluster, which may yet grow.
-            is_native = all(group.recipe.task for group in experiment.groups)
-            spare = experiment.learners // (_FEWEST_NATIVE_RUNS if is_native else 1)
+            spare = experiment.learners // (_FEWEST_NATIVE_RUNS if experiment.is_native else 1)
             self.workers = max(1, self._threads(), min(_GUESSED_WORKERS, spare))
         if isinstance(sent, bytes) and (experiment.runs_user_code or experiment.user_code.modules):
             self.call(Experiment.try_opening, experiment)

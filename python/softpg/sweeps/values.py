@@ -154,7 +154,7 @@ def label(plain: Any) -> str:
         shown = {
             k: v for k, v in plain.items() if k not in ("name", "fingerprint") and v is not None
         }
-        inside = ", ".join(f"{key}={label(item)}" for key, item in sorted(shown.items()))
+        inside = describe(dict(sorted(shown.items())))
         return f"{plain['name']}({inside})" if inside else str(plain["name"])
     return str(plain)
 

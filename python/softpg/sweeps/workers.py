@@ -35,7 +35,7 @@ def open_pool(experiment: Experiment, wanted: Any, executor: Any) -> Pool:
 
 
 def _is_worth_workers(experiment: Experiment, learners: int) -> bool:
-    if not all(group.recipe.task for group in experiment.groups):
+    if not experiment.is_native:
         return True
     steps = learners * experiment.budget.amount * (1 if experiment.budget.unit == "step" else 100)
     cost = 1 + max(group.dense_bytes for group in experiment.groups) // _DENSE_BYTES_PER_STEP
