@@ -102,7 +102,6 @@ class Study:
         self.sign = -1 if METRICS[self.metric].variable in metrics.LOSSES else 1
         """A score times this is higher where it is better."""
         self.compared = _chosen("compare", compare, self.keys, ["agent", "estimator"])
-        self.compare = self.compared[0] if self.compared else None
         rest = [key for key in self.keys if key not in self.compared]
         self.tuned = _chosen("tune", tune, rest, [*_TUNED, *filter(self._is_tuned, rest)])
         self.conditions = [key for key in rest if key not in self.tuned]
