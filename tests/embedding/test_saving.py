@@ -1,4 +1,5 @@
 import copy
+import inspect
 import json
 import os
 import pickle
@@ -220,3 +221,12 @@ def test_format_2_carries_on_as_its_release_did(file):
         agent.act(seen)
     assert_allclose(agent.probs([0.3, -0.4]), after, rtol=1e-4)
     assert np.abs(np.subtract(before, after)).max() > 1e-3
+
+
+@pytest.mark.skipif(
+    "dtype" not in inspect.signature(spaces.Discrete).parameters, reason="needs a later Gymnasium"
+)
+def test_a_discrete_space_keeps_its_dtype(tmp_path):
+    observations, actions = spaces.Discrete(3, dtype=np.uint8), spaces.Discrete(2, dtype=np.int32)
+    loaded = through_a_file(pg.ActorCritic(observations, actions), tmp_path)
+    assert (loaded.observation_space, loaded.action_space) == (observations, actions)

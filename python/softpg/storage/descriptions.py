@@ -44,8 +44,9 @@ def build_space(plain: dict[str, Any]) -> Space:
             return spaces.Dict(
                 [(build_key(key), build_space(part)) for key, part in plain["parts"]]
             )
-        case "Discrete":
-            return spaces.Discrete(plain["n"], start=plain["start"])
+        case "Discrete":  # Older releases of Gymnasium take no dtype.
+            dtype = {} if plain["dtype"] == "int64" else {"dtype": plain["dtype"]}
+            return spaces.Discrete(plain["n"], start=plain["start"], **dtype)
         case "MultiDiscrete":
             return spaces.MultiDiscrete(plain["nvec"], plain["dtype"], start=plain["start"])
         case "MultiBinary":
