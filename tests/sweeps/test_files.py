@@ -119,3 +119,15 @@ def test_a_dry_run_writes_nothing_and_knows_what_is_done(write, tmp_path, capsys
 def test_none_among_the_options_of_an_environment(write):
     text = 'agent = "PPO"\nenv = "A-v0"\nenv_params = { a = "none", b = [1, "None"], c.d = "none" }'
     assert file.read(write(text))["env_params"] == {"a": None, "b": [1, None], "c": {"d": None}}
+
+
+def test_only_an_error_in_the_users_code_shows_its_traceback(tmp_path, monkeypatch, capsys):
+    """A package may be installed outside the interpreter's own folders, as with pip's --user."""
+    for folder, name in (("site-packages", "installed_task"), ("project", "own_task")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / f"{name}.py").write_text("def make(): raise ValueError('no level')")
+        monkeypatch.syspath_prepend(tmp_path / folder)
+    assert main(["train", "installed_task:make"]) == 1
+    assert "softpg: error: no level" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="no level"):
+        main(["train", "own_task:make"])

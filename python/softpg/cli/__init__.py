@@ -3,16 +3,15 @@
 import argparse
 import re
 import sys
-import sysconfig
 import traceback
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 
 import gymnasium
 
 from softpg._support.version import __version__
 from softpg.cli import demo, info, paper, recovery, report, sweep, train
+from softpg.sweeps.user_code import is_users_file
 
 _COMMANDS = {
     "demo": demo,
@@ -57,9 +56,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _is_from_users_code(error: BaseException) -> bool:
     """Such as an environment's. A worker's traceback arrives as text, in the error's cause."""
-    libraries = (
-        *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
-        str(Path(__file__).parents[1]),
-    )
     files = re.findall(r'File "([^<"]+)"', "".join(traceback.format_exception(error)))
-    return not all(file.startswith(libraries) for file in files)
+    return any(map(is_users_file, files))
