@@ -147,3 +147,14 @@ def test_unfinished_seeds_are_left_out_with_a_notice(tmp_path):
     study = Study(pg.sweep(pg.ActorCritic, "softpg/Bandit-v0", **options))
     assert study.scores["seed"].values.tolist() == [0, 2, 4]
     assert "Only 3 of 6 seeds" in study.notices[0]
+
+
+def test_a_tilde_means_the_home_folder_as_it_does_for_a_sweep(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    results = pg.sweep(pg.ActorCritic, "softpg/Bandit-v0", seeds=2, steps=10, out="~/study")
+    assert pg.report.write(Study(results), "~/page") == tmp_path / "home/page/report.html"
+    assert main(["report", "~/study"]) == 0
+    assert (tmp_path / "home/study/report/report.html").exists()
+    assert main(["paper", "bandit", "--files-only", "--out=~/paper"]) == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]

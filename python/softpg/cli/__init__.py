@@ -1,11 +1,13 @@
 """The ``softpg`` command. Each subcommand is a module with ``add_arguments`` and ``run``."""
 
 import argparse
+import os
 import re
 import sys
 import traceback
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
 import gymnasium
 
@@ -35,6 +37,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     options = parser.parse_args(arguments)
+    for name, value in vars(options).items():
+        if isinstance(value, Path):  # A shell leaves the tilde in --out=~/study, and in quotes.
+            setattr(options, name, Path(os.path.expanduser(value)))
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda text, *_: print(

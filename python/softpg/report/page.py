@@ -60,7 +60,7 @@ def write(
 
     ``csv`` adds each table, and runs.csv. ``pdf`` adds each figure as a PDF.
     """
-    folder = Path(out)
+    folder = Path(out).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
     found = tables.tables(study)
     always = {"differences": pandas.DataFrame()}
