@@ -15,8 +15,9 @@ import pandas
 import pytest
 
 import softpg as pg
+from softpg._support import files
 from softpg.cli import main
-from softpg.sweeps import fingerprints
+from softpg.sweeps import fingerprints, reads
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -247,3 +248,15 @@ def test_a_folder_from_before_code_was_recorded_can_be_continued(project, monkey
     assert results.equals(pg.sweep("ActorCritic", coin.Coin, **request))
     assert pg.load_results("out", everything=True).equals(results)
     assert len(list(Path("out/blocks").iterdir())) == 2
+
+
+def test_a_block_that_another_thread_is_writing_is_not_the_users_data(tmp_path):
+    """It is about to be renamed, so a look at it would fail now and then."""
+    (data := tmp_path / "prices.csv").touch()
+    with files.atomically(tmp_path / "block.nc") as block:
+        block.touch()
+        for path in (data, block):
+            os.utime(path, (0, 0))
+        with reads.noted() as noted:
+            data.read_bytes(), block.read_bytes()
+    assert noted == [data]

@@ -9,9 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from softpg._support import files
 from softpg.sweeps import user_code
 
 _EVENTS = ("open", "import", "sqlite3.connect")
+# The hook hears every thread, and so also the one that writes results.
+_NOT_DATA = (".py", ".pyc", ".nbi", ".nbc", files.PARTIAL)
 _SYSTEM = ("/proc/", "/sys/", "/etc/", "/usr/share/")
 
 _listeners: dict[int, set[tuple[str, str]]] = {}
@@ -48,5 +51,5 @@ def noted() -> Iterator[list[Path]]:
 
 
 def _is_data(name: str) -> bool:
-    is_ours = name.endswith((".py", ".pyc", ".nbi", ".nbc")) or name.startswith(_SYSTEM)
+    is_ours = name.endswith(_NOT_DATA) or name.startswith(_SYSTEM)
     return not is_ours and user_code.is_users_file(name)
