@@ -1,9 +1,9 @@
 """The ``softpg`` command. Each subcommand is a module with ``add_arguments`` and ``run``."""
 
 import argparse
+import os
 import re
 import sys
-import sysconfig
 import traceback
 import warnings
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ import gymnasium
 
 from softpg._support.version import __version__
 from softpg.cli import demo, info, paper, recovery, report, sweep, train
+from softpg.sweeps.user_code import is_users_file
 
 _COMMANDS = {
     "demo": demo,
@@ -36,6 +37,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     options = parser.parse_args(arguments)
+    for name, value in vars(options).items():
+        if isinstance(value, Path):  # A shell leaves the tilde in --out=~/study, and in quotes.
+            setattr(options, name, Path(os.path.expanduser(value)))
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda text, *_: print(
@@ -57,9 +61,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _is_from_users_code(error: BaseException) -> bool:
     """Such as an environment's. A worker's traceback arrives as text, in the error's cause."""
-    libraries = (
-        *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
-        str(Path(__file__).parents[1]),
-    )
     files = re.findall(r'File "([^<"]+)"', "".join(traceback.format_exception(error)))
-    return not all(file.startswith(libraries) for file in files)
+    return any(map(is_users_file, files))
