@@ -468,3 +468,19 @@ def test_a_trace_may_be_left_by_break():
         return agent.weights
 
     assert_array_equal(trained(True), trained(False))
+
+
+def test_a_copy_of_escort_weights_gives_the_learners_logits():
+    def update(self, learner, step):
+        self.seen = self.slow.logits(step.observation)
+
+    kind = rule(update, slow=pg.Weights(copy=True), seen=pg.State(size="actions"))
+    agent = kind(1, 3, escort=2, logits_init=[1, 0, -1])
+    agent.act(0)
+    agent.observe(0, 0)
+    assert_allclose(agent.seen, [1, 0, -1], atol=1e-12)
+
+
+def test_a_numpy_integer_is_a_length_for_tiles_as_an_int_is():
+    plain, given = (pg.ActorCritic(size, 2, model="Tiles") for size in (3, np.int64(3)))
+    assert given.observation_space == plain.observation_space

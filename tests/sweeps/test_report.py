@@ -158,3 +158,13 @@ def test_a_tilde_means_the_home_folder_as_it_does_for_a_sweep(tmp_path, monkeypa
     assert (tmp_path / "home/study/report/report.html").exists()
     assert main(["paper", "bandit", "--files-only", "--out=~/paper"]) == 0
     assert [path.name for path in tmp_path.iterdir()] == ["home"]
+
+
+def test_a_second_analysis_by_the_grids_own_key_leaves_no_table_of_the_first(tmp_path):
+    grid = {"entropy": [0, 0.1]}
+    results = pg.sweep(pg.ActorCritic, "softpg/Bandit-v0", grid=grid, steps=20, seeds=2)
+    study = Study(results, compare="entropy")
+    assert study.summary()["entropy_bonus"].tolist() == [0, 0.1]
+    (tmp_path / "recovery.csv").write_text("earlier")
+    pg.report.write(study, tmp_path, csv=True)
+    assert {x.stem for x in tmp_path.glob("*.csv")} == {"summary", "differences", "runs"}

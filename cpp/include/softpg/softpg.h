@@ -1,4 +1,5 @@
-/* softpg's C interface. It works on the caller's buffers, and no step allocates.
+/* softpg's C interface. It works on the caller's buffers, and no step allocates unless its
+ * network has over 5,000 inputs and hidden units.
  *
  * A function returns SOFTPG_OK, or SOFTPG_ERROR having changed no weight. softpg_last_error() then
  * says why. Matrices are row-major, and a pointer marked optional may be NULL.

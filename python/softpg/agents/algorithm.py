@@ -120,7 +120,7 @@ class Algorithm(Agent):
     def _start(self) -> None:
         model = None if self.model is None else model_from(self.model)
         space = self.observation_space
-        if isinstance(model, Tiles) and isinstance(space, int):
+        if isinstance(model, Tiles) and isinstance(space, int | np.integer):
             space = (space,)
         self.observation_space = spaces.as_space("observation_space", space)
         self.action_space = (actions := actions_of(self.action_space)).space

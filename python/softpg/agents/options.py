@@ -18,7 +18,7 @@ class AgentOptions(Configurable):
 
     Args:
         observation_space: A Gymnasium space, a number of states, or the shape of a real array.
-        action_space: A Discrete space, or a number of actions.
+        action_space: A Discrete or MultiDiscrete space, a number of actions, or ``Candidates``.
         model: ``Tabular()``, ``Tiles()``, ``Linear()`` or ``MLP()``. By default, the first that fits.
         estimator: "default", "reg", "alt", "guarded", "natural", an ``Estimator``, or a function
             ``(logits, probs, actions, advantages) -> g`` with rows as samples.

@@ -128,9 +128,11 @@ class Population:
     def _further_weights(self, copy: bool) -> Parameters:
         zeros = np.zeros((self.size, self.num_actions + 1))
         weights = self._parameters(zeros, False, self.weights.diverged)
-        if copy:
-            weights.state()["weights"][:] = self.weights.state()["weights"]
-        return weights
+        if not copy:
+            return weights
+        weights.state()["weights"][:] = self.weights.state()["weights"]
+        power = self.options["escort"]
+        return weights if power is None else escort.Escort(weights, power)
 
     def readers(self) -> dict[str, Callable[[], Array]]:
         """What gives a copy of each declared field, with the learner as the first axis."""

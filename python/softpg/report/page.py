@@ -64,6 +64,8 @@ def write(
     folder.mkdir(parents=True, exist_ok=True)
     found = tables.tables(study)
     always = {"differences": pandas.DataFrame()}
+    for name in tables.TITLES.keys() - found.keys() if csv else ():  # An earlier analysis's.
+        (folder / f"{name}.csv").unlink(missing_ok=True)
     for name, table in (always | found | {"runs": study.runs()} if csv else {}).items():
         with files.atomically(folder / f"{name}.csv") as path:
             _inert(table).to_csv(path, index=False, encoding="utf-8-sig")

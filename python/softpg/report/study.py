@@ -22,6 +22,7 @@ from softpg.report.layout import Layout, Place
 from softpg.report.metrics import METRICS
 from softpg.sweeps import load_results
 from softpg.sweeps.change_points import is_task_key
+from softpg.sweeps.results import dimension
 
 # What is tuned by default. Other keys change the problem, so their values are reported apart.
 _TUNED = (
@@ -74,9 +75,9 @@ class Study:
             "mean_return", "mean_reward" or, if they were recorded, "mean_value" or "mean_regret".
         compare: The key or keys whose values are the contenders. By default, "agent" and
             "estimator".
-        tune: The keys whose best values are chosen for each contender. By default, the step sizes
-            and other numeric options of the algorithm, and whatever differs between the
-            contenders' grids. Every other key is a condition.
+        tune: The keys whose best values are chosen for each contender. By default, the step
+            sizes, bonuses, ``lam`` and ``clip``, the numeric options of your own algorithm or estimator,
+            and whatever differs between the contenders' grids. Every other key is a condition.
 
     Alternate seeds choose the best setting, and the rest score it. A run that diverged, or was
     stuck in an episode, counts as the worst that any run scored under its condition, and a setting
@@ -359,7 +360,7 @@ def _chosen(name: str, given: Any, keys: list[str], default: list[str]) -> list[
     if given is None:
         return [key for key in dict.fromkeys(default) if key in keys]
     listed = [given] if isinstance(given, str) else given
-    return [*dict.fromkeys(checks.one_of(name, key, keys) for key in listed)]
+    return [*dict.fromkeys(checks.one_of(name, dimension(key), keys) for key in listed)]
 
 
 def _lowest(scores: Array) -> float:
