@@ -267,6 +267,8 @@ def test_buffers_that_are_reused_before_the_backward_pass():
     mask, advantages = torch.ones(1, 4, dtype=torch.bool), torch.ones(1)
     loss, entropy = ops.policy_loss(logits, index, advantages), ops.entropy(logits, mask=mask)
     index[0], advantages[0], mask[0, 0] = 3, 5, False
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        torch.autograd.grad(loss, logits, create_graph=True)
     assert torch.autograd.grad(loss, logits)[0].tolist() == [[0.25, -0.75, 0.25, 0.25]]
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         entropy.sum().backward()
@@ -277,6 +279,18 @@ def test_the_gradient_of_a_near_certain_action_keeps_its_digits(actions):
     logits = torch.zeros(actions).index_fill(0, torch.tensor(0), 40).requires_grad_()
     (found,) = torch.autograd.grad(ops.selective_log_softmax(logits, torch.tensor(0)), logits)
     assert found[0].item() == pytest.approx((actions - 1) * np.exp(-40), rel=1e-5, abs=0)
+
+
+def test_a_hook_on_the_logits_runs_once_when_the_graph_is_kept():
+    logits = torch.zeros(2, requires_grad=True)
+    logits.register_hook(lambda gradient: 2 * gradient)
+    found = ops.selective_log_softmax(logits, torch.tensor(0))
+    assert torch.autograd.grad(found, logits, create_graph=True)[0].tolist() == [1, -1]
+
+
+def test_a_discount_in_half_precision():
+    gamma = torch.tensor(0.5, dtype=torch.bfloat16)
+    assert ops.reward_to_go(torch.ones(3), gamma).tolist() == [1.75, 1.5, 1]
 
 
 def test_sampling():

@@ -158,3 +158,17 @@ def test_few_tokens_and_many_words(monkeypatch, tokens):
         gradients = torch.autograd.grad(sum(found).sum(), [hidden, weight, bias])
         results.append([x.double() for x in (*found, *gradients)])
     assert_close(*results, atol=2e-5, rtol=2e-5)
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_tied_embeddings(create_graph):
+    (_, weight, bias), index = layer()
+    hidden = weight[index.flip(0)].tanh()
+    found, expected = (
+        torch.autograd.grad(x[0].sum() + x[1].sum(), weight, None, True, create_graph)
+        for x in (
+            ops.linear_log_softmax(hidden, weight, index, bias),
+            plainly(hidden, weight, bias, index),
+        )
+    )
+    assert_close(found, expected)

@@ -23,10 +23,15 @@ def _array(tensor: Tensor) -> Array:
     return (tensor.float() if tensor.dtype in HALVES else tensor).numpy(force=True)
 
 
+def _versions(tensors: tuple[Tensor, ...]) -> list[int]:
+    return [x._version for x in tensors if not x.is_inference()]
+
+
 class _Scored(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, parts: tuple[Any, ...]) -> Tensor:
-        value, mask, ctx.kept, ctx.general = parts
+        value, mask, ctx.kept, ctx.general, ctx.per_row = parts
+        ctx.versions = _versions(ctx.per_row)
         ctx.save_for_backward(logits, mask)
         return value
 
@@ -34,7 +39,13 @@ class _Scored(torch.autograd.Function):
     def backward(ctx: Any, given: Tensor) -> tuple[Tensor, None]:
         logits, mask = ctx.saved_tensors
         if torch.is_grad_enabled() or not is_plain(given):
+            if _versions(ctx.per_row) != ctx.versions:
+                raise RuntimeError(
+                    "the actions, advantages or old log-probabilities have been modified by an "
+                    "inplace operation since the forward pass"
+                )
             with torch.enable_grad():
+                logits = logits.view_as(logits)  # Hooks on the logits themselves would run twice.
                 again = ctx.general(logits)
             return torch.autograd.grad(again, logits, given, create_graph=torch.is_grad_enabled())[
                 0
@@ -116,5 +127,5 @@ def scored(
     value, kept = found
     if not (logits.requires_grad and torch.is_grad_enabled()):
         return value
-    result: Tensor = _attached(logits, (value, mask, kept, general))
+    result: Tensor = _attached(logits, (value, mask, kept, general, per_row))
     return result

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from softpg.interop.torch.tensors import is_transformed
+from softpg.interop.torch.arguments import is_transformed
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor

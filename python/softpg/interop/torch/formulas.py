@@ -4,7 +4,10 @@ import torch
 from torch import Tensor
 
 from softpg._support.estimator_rule import estimator_rule
-from softpg.interop.torch.tensors import unless, widened
+from softpg.interop.torch.arguments import unless
+from softpg.interop.torch.tensors import widened
+
+NEGLIGIBLE = -1e4  # Its exponential is 0, but its product with that is not NaN.
 
 
 def _masked(logits: Tensor, mask: Tensor | None) -> Tensor:
@@ -71,7 +74,7 @@ def entropy_gradient(
 
 def _gaps(logits: Tensor, tops: Tensor, temperature: float) -> Tensor:
     """Finite, so that an exponential of 0 cancels one."""
-    return ((logits - tops) / temperature).clamp(min=-1e4)
+    return ((logits - tops) / temperature).clamp(min=NEGLIGIBLE)
 
 
 def row_sums(logits: Tensor, mask: Tensor | None, temperature: float, sums_logits: bool) -> Tensor:

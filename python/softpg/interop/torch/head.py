@@ -10,18 +10,9 @@ import torch
 from torch import Tensor
 
 from softpg.interop.torch import dispatch, formulas, operators, policy, sums
+from softpg.interop.torch.arguments import checked, checked_temperature, flags, is_transformed
 from softpg.interop.torch.sums import Sums
-from softpg.interop.torch.tensors import (
-    checked,
-    checked_temperature,
-    empty_result,
-    flags,
-    is_transformed,
-    put,
-    save,
-    taken,
-    widened,
-)
+from softpg.interop.torch.tensors import empty_result, put, save, taken, widened
 
 Maybe = Tensor | None
 
@@ -247,9 +238,11 @@ def _differentiate(ctx: Any, *slopes: Tensor) -> tuple[Maybe, ...]:
     layer = hidden, weight, bias
     needed, options = list(ctx.needs_input_grad[:3]), (ctx.estimator, ctx.temperature)
     if dispatch.needs_formulas(*slopes):
-        inputs = [x for x, is_needed in zip(layer, needed, strict=True) if is_needed]
         with torch.enable_grad():
-            results = _whole(*layer, index, counted, *options)
+            # Through views, the search stops here, even where the hidden state depends on the weights.
+            views: Any = [x if x is None else x.view_as(x) for x in layer]
+            results = _whole(views[0], views[1], views[2], index, counted, *options)
+        inputs = [x for x, is_needed in zip(views, needed, strict=True) if is_needed]
         gradients = iter(
             torch.autograd.grad(results, inputs, slopes[:2], create_graph=torch.is_grad_enabled())
         )

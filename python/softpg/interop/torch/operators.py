@@ -7,17 +7,11 @@ from torch import Tensor
 from softpg import _core
 from softpg.interop.torch import formulas, normalisation
 from softpg.interop.torch.dispatch import needs_formulas, operator
-from softpg.interop.torch.tensors import (
-    empty_result,
-    has_kernels,
-    natively,
-    save,
-    widened,
-)
+from softpg.interop.torch.tensors import empty_result, has_kernels, natively, save, widened
 
 
 def run(name: str, logits: Tensor, *arguments: Any) -> Tensor:
-    """Each kernel has a formula of the same name and arguments."""
+    """Each kernel has a formula of the same name and arguments, but for a gradient's sums."""
     if has_kernels(logits):
         found: Tensor = natively(getattr(_core, name), logits, *arguments)
         return found

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from softpg._support import checks, estimator_rule
 from softpg.interop.torch import direct, formulas, operators, several
-from softpg.interop.torch.tensors import (
+from softpg.interop.torch.arguments import (
     checked,
     checked_temperature,
     flags,

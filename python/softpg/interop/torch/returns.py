@@ -8,19 +8,9 @@ from torch import Tensor
 from softpg import _core
 from softpg._support import checks
 from softpg.interop.torch import formulas
+from softpg.interop.torch.arguments import checked, flags, is_transformed, keeping_tangents, unless
 from softpg.interop.torch.dispatch import is_batched, is_plain, operator
-from softpg.interop.torch.tensors import (
-    checked,
-    empty_result,
-    flags,
-    is_native,
-    is_transformed,
-    keeping_tangents,
-    natively,
-    save,
-    unless,
-    widened,
-)
+from softpg.interop.torch.tensors import empty_result, is_native, natively, save, widened
 
 Maybe = Tensor | None
 
@@ -149,7 +139,7 @@ def _call(
             dtype = torch.promote_types(dtype, checked(name, tensor, rewards.shape).dtype)
     # A number stays on the CPU, in double precision, until the operator knows what it needs.
     gammas = (
-        gamma
+        widened(gamma)
         if isinstance(gamma, Tensor)
         else torch.tensor(gamma, dtype=torch.float64, device="cpu")
     )

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from softpg.interop.torch import formulas, normalisation, operators, sums
+from softpg.interop.torch.arguments import unless
 from softpg.interop.torch.dispatch import needs_formulas, operator
 from softpg.interop.torch.sums import Sums
-from softpg.interop.torch.tensors import empty_result, put, save, taken, unless, widened
+from softpg.interop.torch.tensors import empty_result, put, save, taken, widened
 
 
 def _formula(name: str, *arguments: Any) -> Tensor:

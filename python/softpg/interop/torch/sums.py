@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from softpg._support.estimator_rule import estimator_rule
-
-_NEGLIGIBLE = -1e4  # Its exponential is 0, but its product with that is not NaN.
+from softpg.interop.torch.formulas import NEGLIGIBLE
 
 
 class Sums(NamedTuple):
@@ -34,7 +33,7 @@ class Sums(NamedTuple):
             gap = (
                 ((part.top - top) / temperature)
                 .masked_fill(is_empty, -torch.inf)
-                .clamp(min=_NEGLIGIBLE)
+                .clamp(min=NEGLIGIBLE)
             )
             share, own = gap.exp(), part.rest.masked_fill(is_empty, 0)
             rest = rest + share * own
