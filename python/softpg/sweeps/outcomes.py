@@ -1,6 +1,7 @@
 """What became of a task, in a form that can pass between processes."""
 
 import contextlib
+import gc
 import math
 import pickle
 import traceback
@@ -12,10 +13,14 @@ import numpy as np
 from softpg._engine.buffers import Array
 from softpg.rollout.endings import RunawayEpisodeError
 from softpg.sweeps import reads
-from softpg.sweeps.blocks import Block, Results, first_rows
+from softpg.sweeps.blocks import Block, Results, first_rows, learner_bytes
 from softpg.sweeps.experiment import Experiment
 from softpg.sweeps.runs import Monitor, State, Task, run_block
 from softpg.sweeps.shared_state import SharedStateError
+
+_MOST_UNCOLLECTED = 10**8
+_uncollected = 0
+"""The bytes of this process's blocks since the last collection."""
 
 
 class Failure:
@@ -67,7 +72,17 @@ def pause(block: Block, state: State) -> None:
     raise _Interruption(Outcome(state=state))
 
 
+def _make_room(experiment: Experiment, block: Block) -> None:
+    """An agent is full of cycles, and Python's collector counts objects, not their bytes."""
+    global _uncollected
+    if _uncollected > _MOST_UNCOLLECTED:
+        gc.collect()
+        _uncollected = 0
+    _uncollected += len(block.learners) * learner_bytes(experiment, experiment.groups[block.group])
+
+
 def attempt(experiment: Experiment, task: Task, out: Results, monitor: Monitor) -> Outcome:
+    _make_room(experiment, task.block)
     if not (experiment.runs_user_code and monitor.seconds < math.inf):
         return _attempt(experiment, task, out, monitor)
     from softpg.sweeps import fingerprints
