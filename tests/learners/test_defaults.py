@@ -139,6 +139,17 @@ def test_a_sensor_that_sometimes_reads_0(rng, model, failed):
     assert min(agent.probs([101_325.0 + bit])[bit] for bit in (0, 1)) > 0.85
 
 
+@pytest.mark.parametrize("model", MODELS, ids=str)
+@pytest.mark.parametrize("stand_in", [1e7, -1e12, 3e38, 1e200])
+@pytest.mark.parametrize("steps", [1, 5])
+def test_a_sensor_that_starts_with_a_stand_in(rng, model, stand_in, steps):
+    space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    agent = pg.ActorCritic(space, 2, model=model, seed=0)
+    for step, bit in enumerate(rng.integers(2, size=6000)):
+        agent.observe(agent.act([stand_in if step < steps else 20.0 + bit]) == bit, None, True)
+    assert min(agent.probs([20.0 + bit])[bit] for bit in (0, 1)) > 0.85
+
+
 def test_late_outcomes_do_not_overshoot():
     """Each of 500 decisions, all made at even odds, would push as far as the first."""
     agent = pg.ActorCritic(1, 2, critic="fixed", seed=0)

@@ -54,11 +54,13 @@ template <class L>
 void take_in_numbers(const Moments& moments, L learners, auto live, Size size, auto number) {
   using Doubles = typename L::V;
   constexpr double period = 32;
-  constexpr double outlier = 4;    // In deviations. Up to 6% of wild numbers then do little harm.
-  constexpr double warm_up = 256;  // These steps are forgotten fast, in case the first were wild.
+  constexpr double outlier = 4;     // In deviations. Up to 6% of wild numbers then do little harm.
+  constexpr double warm_up = 256;   // These steps are forgotten fast, in case the first were wild.
+  constexpr double inflated = 1e6;  // A variance so far above the numbers' squares is a wild one's.
   double* counts = moments.statistics[moments.statistics.count - 1];
   const Doubles count = learners.load(counts) + 1.0;
-  const Doubles least = zero_unless(count < Doubles(warm_up), Doubles(0.1));
+  const decltype(live) is_warming = count < Doubles(warm_up);
+  const Doubles least = zero_unless(is_warming, Doubles(0.1));
   const Doubles rate = xsimd::max(2.0 / (count + 1.0), least);
   const auto is_early = count < Doubles(period);
   const decltype(live) due =
@@ -68,15 +70,23 @@ void take_in_numbers(const Moments& moments, L learners, auto live, Size size, a
     if (moments.constants[Moments::reach][i] == 0) continue;
     double* means = statistic(moments, i, Moments::mean);
     double* variances = statistic(moments, i, Moments::variance);
-    const Doubles variance = learners.load(variances);
-    Doubles gap = number(i) - learners.load(means);
+    const Doubles x = number(i);
+    Doubles mean = learners.load(means);
+    Doubles variance = learners.load(variances);
+    if (any_of(is_warming)) {
+      const decltype(live) restarts =
+          is_warming & (x * x > Doubles(0)) & (variance > inflated * (x * x + mean * mean));
+      mean = select(restarts, x, mean);
+      variance = select(restarts, x * x, variance);
+    }
+    Doubles gap = clip(x - mean, -1e150, 1e150);  // So that its square is finite.
     const decltype(live) wild =
         (gap * gap > (outlier * outlier) * variance) & (variance > Doubles(0));
     if (any_of(wild)) {
       const Doubles limit = outlier * xsimd::sqrt(variance);
       gap = select(wild, xsimd::min(xsimd::max(gap, -limit), limit), gap);
     }
-    learners.update(means, live, learners.load(means) + rate * gap);
+    learners.update(means, live, mean + rate * gap);
     learners.update(variances, live, (1.0 - rate) * (variance + rate * gap * gap));
   }
   for (Size i = 0; any_of(due) && i < size; ++i) {
