@@ -1,4 +1,4 @@
-#include <utility>
+#include <cstdlib>
 
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -29,10 +29,8 @@ void register_runtime(pybind11::module_& module) {
   module.def("set_num_threads", set_num_threads);
   module.def("keep_freed_memory", keep_freed_memory);
   module.def("alone", [](const pybind11::function& call) {
-    const bool before = std::exchange(works_alone, true);
-    PyObject* result = PyObject_CallNoArgs(call.ptr());
-    works_alone = before;
-    return owned(result);
+    const WorkingAlone alone;
+    return owned(PyObject_CallNoArgs(call.ptr()));
   });
   module.attr("VERSION") = SOFTPG_VERSION;
   module.attr("GUARD_TOLERANCE") = guard_tolerance;

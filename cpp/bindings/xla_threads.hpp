@@ -25,7 +25,7 @@ struct SharedParts {
   std::atomic<bool> failed = false;
 
   void work() noexcept {
-    const bool before = std::exchange(works_alone, true);
+    const WorkingAlone alone;
     for (Size part = claimed++; part < count; part = claimed++) {
       try {
         body(part);
@@ -34,7 +34,6 @@ struct SharedParts {
       }
       ++finished;
     }
-    works_alone = before;
   }
 };
 

@@ -42,6 +42,13 @@ Estimator estimator_coded(int64_t code) {
   return static_cast<Estimator>(code);
 }
 
+void check_uniforms(const double* uniforms, Size rows) {
+  for (Size row = 0; row < rows; ++row) {
+    if (!(uniforms[row] >= 0 && uniforms[row] < 1))
+      fail("uniforms must be in [0, 1), got %g in row %td", uniforms[row], row);
+  }
+}
+
 Active active_of(const Policy& policy, const int32_t* rows, const double* values) {
   if (policy.coder != nullptr && policy.grids == 0 && values == nullptr) refuse_missing_values();
   return {rows, values};
@@ -194,6 +201,7 @@ int softpg_update(const softpg_policy* policy, const int32_t* rows, const double
   int softpg_sample##f(const T* logits, int64_t rows, int64_t actions, const bool* mask,          \
                        double temperature, const double* uniforms, int64_t* out) {                \
     return guarded({rows, actions}, {logits, uniforms, out}, [&] {                                \
+      check_uniforms(uniforms, rows);                                                             \
       run(Sample<T>{{logits, rows, actions, 1, mask, temperature}, uniforms, out});               \
     });                                                                                           \
   }                                                                                               \

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "support.hpp"
+
 namespace softpg {
 namespace {
 
@@ -26,10 +28,7 @@ class FirstDraws {
 
   /// Output number `salt` of the SplitMix64 stream at `word`.
   static std::uint64_t mix(std::uint64_t word, std::uint64_t salt) {
-    word += salt * 0x9E3779B97F4A7C15;
-    word = (word ^ (word >> 30)) * 0xBF58476D1CE4E5B9;
-    word = (word ^ (word >> 27)) * 0x94D049BB133111EB;
-    return word ^ (word >> 31);
+    return mixed(word + salt * split_mix_step);
   }
 
   static Stream keyed(std::uint64_t first, std::uint64_t second) {

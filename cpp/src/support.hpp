@@ -22,6 +22,15 @@ class LentRoom {
   ~LentRoom();
 };
 
+constexpr std::uint64_t split_mix_step = 0x9E3779B97F4A7C15;
+
+/// The output of a SplitMix64 stream (Steele, Lea and Flood) whose state has become `word`.
+[[gnu::always_inline]] inline std::uint64_t mixed(std::uint64_t word) {
+  word = (word ^ (word >> 30)) * 0xBF58476D1CE4E5B9;
+  word = (word ^ (word >> 27)) * 0x94D049BB133111EB;
+  return word ^ (word >> 31);
+}
+
 /// Below this many elements, waking threads costs more than it saves.
 constexpr Size elements_per_thread = 16384;
 

@@ -143,7 +143,8 @@ def test_no_step_allocates_and_errors_are_thrown(programs, tmp_path, model, aver
     assert printed[0] == "0 100"
     assert "got -1" in printed[1]
     assert "NULL" in printed[2]
-    assert "another policy" in printed[3]
+    assert "uniforms must be in [0, 1), got -0.5" in printed[3]
+    assert "another policy" in printed[4]
     assert (Path(pg.get_include()) / "softpg/softpg.h").exists()
 
 

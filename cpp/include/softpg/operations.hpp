@@ -15,7 +15,7 @@ struct Broadcast {
 };
 
 /// NumPy's functions of these names; a * b + c; the escort transform's b * log|a|; and c times that
-/// one's slope in a. A truth is 1 or 0, and any other number counts as true.
+/// one's slope in a, or c where a is 0. A truth is 1 or 0, and any other number counts as true.
 // clang-format off
 #define SOFTPG_OPERATIONS(X) \
   X(positive) X(negative) X(absolute) X(sign) X(floor) X(sqrt) \

@@ -33,8 +33,19 @@ const char* target_name(Target target);
 int get_num_threads();
 void set_num_threads(int threads);
 bool has_openmp();
-/// While this is set, calls from this thread use no other.
 extern thread_local bool works_alone;
+
+/// While one exists, calls from this thread use no other.
+class WorkingAlone {
+ public:
+  [[gnu::always_inline]] WorkingAlone() : before_(works_alone) { works_alone = true; }
+  WorkingAlone(const WorkingAlone&) = delete;
+  WorkingAlone& operator=(const WorkingAlone&) = delete;
+  [[gnu::always_inline]] ~WorkingAlone() { works_alone = before_; }
+
+ private:
+  bool before_;
+};
 
 template <Target, class Job>
 Size execute(const Job& job);

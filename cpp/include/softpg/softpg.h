@@ -151,7 +151,7 @@ int softpg_update(const softpg_policy* policy, const int32_t* rows, const double
   int softpg_sample##f(const T* logits, int64_t rows, int64_t actions, const bool* mask,          \
                        double temperature, const double* uniforms, int64_t* out);                 \
   /* weights += lr * the summed gradient. Give `states` for a table, or else dense `features`     \
-   * [samples, height]. It allocates only for over 1,024 logits at once. */                       \
+   * [samples, height]. It allocates for over 1,024 logits, or as many weights with features. */  \
   int softpg_update_weights##f(T* weights, int64_t height, int64_t actions, int64_t samples,      \
                                const int64_t* states, const T* features, const int64_t* taken,    \
                                const T* advantages, double lr, int64_t estimator,                 \

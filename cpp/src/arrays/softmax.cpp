@@ -43,19 +43,9 @@ Size log_sum_exp(const LogSumExp<T>& job) {
   return each_row_of_axis<T>(job.logits, nullptr, formula);
 }
 
-template <class T>
-Size transpose_array(const Transpose<T>& job) {
-  return in_parallel(job.rows, job.columns / 2, tile_rows, [&](Size begin, Size end) {
-    transpose(RowList<T>{job.out, nullptr, job.columns}.from(begin), end - begin,
-              Rows<const T>{job.data + begin, job.rows, job.columns});
-    return Size{0};
-  });
-}
-
 }  // namespace softpg::SOFTPG_TARGET
 
 namespace softpg {
-SOFTPG_FLOAT_KERNELS(Transpose, transpose_array)
 SOFTPG_FLOAT_KERNELS(Softmax, softmax)
 SOFTPG_FLOAT_KERNELS(LogSoftmax, log_softmax)
 SOFTPG_FLOAT_KERNELS(LogSumExp, log_sum_exp)

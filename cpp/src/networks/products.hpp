@@ -211,15 +211,10 @@ Floats lane_sums(Floats (&vectors)[float_lanes]) {
   return vectors[0];
 }
 
-template <Size distance>
-struct Partners {
-  static constexpr Size at(Size lane) { return lane ^ distance; }
-};
-
 /// The same sum for one vector, in every lane.
 template <Size distance = float_lanes / 2>
 Floats lane_sum(Floats x) {
-  x += shuffle<Partners<distance>>(x, x);
+  x += shuffle<PartnerLanes<distance>>(x, x);
   if constexpr (distance > 1) return lane_sum<distance / 2>(x);
   return x;
 }

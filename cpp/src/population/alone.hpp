@@ -7,6 +7,8 @@
 
 namespace softpg::SOFTPG_TARGET {
 
+constexpr Batch one_sample{1, nullptr, nullptr, 1};
+
 /// Stands in for Lanes.
 struct Alone {
   using V = double;

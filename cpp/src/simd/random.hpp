@@ -6,12 +6,9 @@
 
 namespace softpg::SOFTPG_TARGET {
 
-/// The next 52 bits of a SplitMix64 stream (Steele, Lea and Flood).
+/// The next 52 bits of a SplitMix64 stream.
 inline std::uint64_t split_mix(std::uint64_t& stream) {
-  std::uint64_t word = stream += 0x9E3779B97F4A7C15;
-  word = (word ^ (word >> 30)) * 0xBF58476D1CE4E5B9;
-  word = (word ^ (word >> 27)) * 0x94D049BB133111EB;
-  return (word ^ (word >> 31)) >> 12;
+  return mixed(stream += split_mix_step) >> 12;
 }
 
 class Random {

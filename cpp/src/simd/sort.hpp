@@ -5,11 +5,6 @@
 
 namespace softpg::SOFTPG_TARGET {
 
-template <Size bits>
-struct PartnerLanes {
-  static constexpr Size at(Size lane) { return lane ^ bits; }
-};
-
 template <Size lanes, Size bits>
 struct OrderedLanes {
   static constexpr Size at(Size lane) { return lane < (lane ^ bits) ? lane : lanes + lane; }

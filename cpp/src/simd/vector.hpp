@@ -62,6 +62,11 @@ Vector<T> shuffle(Vector<T> a, Vector<T> b) {
   }(std::make_index_sequence<width<T>>{});
 }
 
+template <Size bits>
+struct PartnerLanes {
+  static constexpr Size at(Size lane) { return lane ^ bits; }
+};
+
 /// Calls body(lane) for each lane that is set.
 template <class T, class Body>
 void each_set(Flags<T> flags, Body&& body) {

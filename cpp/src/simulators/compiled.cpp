@@ -1,5 +1,4 @@
 // A task whose functions were compiled at run time. Here they are called in order, and checked.
-#include <limits>
 
 #include "simulators/worlds.hpp"
 
@@ -70,10 +69,6 @@ class CompiledStepper {
     if (!xsimd::any(where)) return 0;
     each_set(where, [&](Size lane) { task_.faults[lanes.start + lane] = fault; });
     return some_fault;
-  }
-
-  static Live is_finite(Doubles x) {
-    return xsimd::abs(x) <= Doubles(std::numeric_limits<double>::max());
   }
 
   /// Whether number i of an observation is in its space. A terminal one may overshoot a Box.

@@ -55,7 +55,7 @@ inline void find_cells(const Policy& policy, const double* observation, std::int
     moments.standardise(observation, standard, guesses);
     observation = standard;
   }
-  execute<Target::SOFTPG_TARGET>(Locate{{1, nullptr, nullptr, 1},
+  execute<Target::SOFTPG_TARGET>(Locate{one_sample,
                                         {observation, 1, policy.dimensions},
                                         coder.low,
                                         coder.scale,

@@ -14,8 +14,6 @@ Size execute<Target::SOFTPG_TARGET, SumCandidates>(const SumCandidates& job);
 
 namespace softpg::SOFTPG_TARGET {
 
-constexpr Batch one_sample{1, nullptr, nullptr, 1};
-
 /// What both scorers have. The critic and the step sizes are the inner model's.
 template <class Inner>
 struct Scorer {
@@ -61,18 +59,6 @@ struct LinearScorer : Scorer<LinearOutputs<Size, false>> {
   }
 };
 
-/// While one exists, kernels stay on this thread. Others would allocate their working memory.
-class WorkingAlone {
- public:
-  WorkingAlone() { works_alone = true; }
-  WorkingAlone(const WorkingAlone&) = delete;
-  WorkingAlone& operator=(const WorkingAlone&) = delete;
-  ~WorkingAlone() { works_alone = before_; }
-
- private:
-  bool before_ = works_alone;
-};
-
 /// A network's inputs, with a sample for each candidate.
 struct Listed {
   Rows<double> values;
@@ -93,7 +79,7 @@ struct NetworkScorer : Scorer<NetworkOutputs> {
 
   [[gnu::noinline]] void step(const auto& direction, double critic_step) const {
     direction.write(scores, actions);
-    const WorkingAlone alone;
+    const WorkingAlone alone;  // Other threads would allocate their working memory.
     {
       const LentRoom lent = inner.lend_room();
       inner.follow(inner.batch(actions, listed.learner_index), inputs(), {scores, actions, 1}, {});

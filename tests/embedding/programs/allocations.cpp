@@ -67,6 +67,10 @@ int main(int, char** arguments) {
   }
   if (softpg_softmax(nullptr, 1, 3, nullptr, 1, probs) == SOFTPG_ERROR)
     std::puts(softpg_last_error());
+  const double below_zero = -0.5;
+  std::int64_t drawn = 0;
+  if (softpg_sample(probs, 1, 3, nullptr, 1, &below_zero, &drawn) == SOFTPG_ERROR)
+    std::puts(softpg_last_error());
   try {
     softpg::act(*softpg::new_table(2, 9, 0.1, 0.1, 1), decision, table, 0.3);
   } catch (const std::invalid_argument& error) {
