@@ -69,3 +69,16 @@ def test_no_temporary_is_the_size_of_the_logits():
             tracemalloc.stop()
         assert peak < 1.2 * logits.nbytes
         assert max(event.cpu_memory_usage for event in profile.events()) < logits.nbytes / 20
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("estimator", ["reg", "alt"])
+def test_an_unchanged_policy_has_a_ratio_of_1(dtype, estimator):
+    torch.manual_seed(0)
+    logits = (2 * torch.randn(64, 3000)).to(dtype).requires_grad_()
+    actions, advantages = ops.sample(logits), torch.randn(64)
+    old = ops.selective_log_softmax(logits.detach(), actions)
+    clipped = ops.ppo_loss(logits, actions, advantages, old, clip=1e-4, estimator=estimator)
+    plain = ops.policy_loss(logits, actions, advantages, estimator=estimator)
+    assert_close(clipped, -advantages.mean())
+    assert_close(*(torch.autograd.grad(x, logits) for x in (clipped, plain)), rtol=0, atol=0)

@@ -172,3 +172,10 @@ def test_tied_embeddings(create_graph):
         )
     )
     assert_close(found, expected)
+
+
+def test_results_may_be_changed_in_place():
+    parts, index = layer()
+    found = [x.mul_(2) for x in ops.linear_log_softmax(*parts[:2], index, parts[2])]
+    expected = [2 * x for x in plainly(*parts, index)]
+    assert_close(with_gradients(found, parts), with_gradients(expected, parts))

@@ -133,7 +133,7 @@ def _forward(
     *own, logits = found.split(1, 1)
     results = Sums(*own).log_probs(logits, temperature)[:, 0], Sums(*own).entropy()[:, 0], found
     log_probs, entropy, found = (_spread(x, counted) for x in results)
-    return log_probs, entropy, found
+    return log_probs.clone(), entropy.clone(), found  # Autograd would forbid changing a view.
 
 
 def _empty_like(weight: Tensor) -> Tensor:

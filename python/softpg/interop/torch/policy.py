@@ -16,6 +16,7 @@ from softpg.interop.torch.arguments import (
     is_transformed,
     keeping_tangents,
 )
+from softpg.interop.torch.tensors import HALVES
 
 
 def _masks(
@@ -227,7 +228,13 @@ def _policy_terms(xp: Any, logs: Any, advantages: Any) -> tuple[Any, Any]:
     return slopes * logs, slopes
 
 
-def _ppo_terms(clip: float, xp: Any, logs: Any, advantages: Any, old: Any) -> tuple[Any, Any]:
+def _ppo_terms(
+    clip: float, rounding: float, xp: Any, logs: Any, advantages: Any, old: Any
+) -> tuple[Any, Any]:
+    """``rounding`` is the relative error of ``old``, within which the policy counts as unchanged."""
+    if rounding:
+        now = logs.detach() if xp is torch else logs
+        old = xp.where(abs(now - old) < rounding * abs(old), now, old)
     change, lowest = logs - old, math.log1p(-clip) if clip < 1 else -math.inf
     # Clipping before exp keeps a ratio that overflows from turning its zero gradient into NaN.
     kept = xp.where(advantages >= 0, change.clip(max=math.log1p(clip)), change.clip(min=lowest))
@@ -298,4 +305,7 @@ def ppo_loss(
         raise ValueError(f"clip must be at least 0, got {clip}")
     constants = {"advantages": advantages, "old_log_probs": old_log_probs}
     options = estimator, mask, padding_mask, temperature
-    return _mean_loss(functools.partial(_ppo_terms, clip), logits, actions, constants, *options)
+    dtype = checked("old_log_probs", old_log_probs).dtype
+    rounding = torch.finfo(dtype).eps / 2 if dtype in HALVES else 0
+    terms = functools.partial(_ppo_terms, clip, rounding)
+    return _mean_loss(terms, logits, actions, constants, *options)
