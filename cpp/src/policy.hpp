@@ -49,7 +49,8 @@ Spread<T> spread(const Layout& rows, Vector<T> inverse_temperature) {
     const V d = (z - top) * inverse_temperature;
     const V e = exp_of_negative(d);
     if constexpr (keep_exponentials) rows.store(place, e);
-    return Sums<T, 3>{zero_unless(z != top, e), zero_unless(z == top, V(1)),
+    const Flags<T> is_top = z == top;
+    return Sums<T, 3>{select(is_top, V(0), e), zero_unless(is_top, V(1)),
                       zero_unless(e != V(0), e * d)};
   });
   return {top, sums[0] + (sums[1] - T(1)), sums[2]};

@@ -148,7 +148,11 @@ Size returns(const Returns<T>& job) {
   if (job.next_values || job.truncated) sum = sum_strip<Needs::values, T>;
   if (job.mask || job.gammas) sum = sum_strip<Needs::everything, T>;
   const Size grain = job.inner == 1 ? 1 : 64;
-  return in_parallel(job.outer * job.inner, job.steps / 4, grain, [&](Size series, Size end) {
+  // Threads that split short rows share cache lines at each step. Only a large array repays that.
+  const Size row_bytes = job.inner * Size{sizeof(T)};
+  const bool is_contended = job.outer == 1 && row_bytes < 2048 && job.steps * row_bytes < 1 << 22;
+  const Size cost = is_contended ? 0 : job.steps / 4;
+  return in_parallel(job.outer * job.inner, cost, grain, [&](Size series, Size end) {
     while (series < end) {
       const Size column = series % job.inner;
       const Size first = (series - column) * job.steps + column;

@@ -95,7 +95,7 @@ def _found(
             value, slopes = np.add.reduce(losses, None) / losses.size, slopes / losses.size
     result = torch.from_numpy(np.asarray(value))
     if terms is None and logits.dtype in HALVES:
-        result = result.to(logits.dtype)
+        result = result.type_as(logits)
     return result, (sums, actions, slopes, temperature)
 
 
