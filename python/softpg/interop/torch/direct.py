@@ -47,9 +47,8 @@ class _Scored(torch.autograd.Function):
             with torch.enable_grad():
                 logits = logits.view_as(logits)  # Hooks on the logits themselves would run twice.
                 again = ctx.general(logits)
-            return torch.autograd.grad(again, logits, given, create_graph=torch.is_grad_enabled())[
-                0
-            ], None
+            is_kept = torch.is_grad_enabled()
+            return torch.autograd.grad(again, logits, given, create_graph=is_kept)[0], None
         sums, actions, slopes, temperature = ctx.kept
         z, legal = as_operand(logits), None if mask is None else mask.numpy()
         weights = _array(given) if slopes is None else slopes * given.item()
@@ -116,12 +115,8 @@ def scored(
         return general(logits)
     try:
         found = _found(logits, per_row, mask, temperature, terms)
-    except (
-        TypeError,
-        ValueError,
-        RuntimeError,
-    ):  # The general way says what is wrong, if anything is.
-        found = None
+    except (TypeError, ValueError, RuntimeError):
+        found = None  # The general way says what is wrong, if anything is.
     if found is None:
         return general(logits)
     value, kept = found

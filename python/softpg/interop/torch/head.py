@@ -256,9 +256,8 @@ _forward.differentiate(_remember, _differentiate)
 
 
 def _is_small(hidden: Tensor, weight: Tensor) -> bool:
-    return len(hidden) * len(weight) <= _KEPT_SHARE * _TILES[hidden.is_cpu][1] and len(
-        weight
-    ) <= _most_words(hidden)
+    fits = len(hidden) * len(weight) <= _KEPT_SHARE * _TILES[hidden.is_cpu][1]
+    return fits and len(weight) <= _most_words(hidden)
 
 
 def _check_layer(hidden: Tensor, weight: Tensor, bias: Maybe) -> None:
